@@ -1,0 +1,39 @@
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+BIN := .venv/bin
+
+# uv does not read pip's settings. With them, it finds a CPU wheel of torch where one is offered.
+FIND_LINKS := $(or $(UV_FIND_LINKS),$(PIP_FIND_LINKS),$(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null))
+INSTALL := $(UV) pip install --python .venv $(addprefix --find-links ,$(FIND_LINKS))
+
+.PHONY: install smoke test test-fast lint constraints
+
+install: .venv/.installed
+
+smoke: install
+	$(BIN)/envyard eval vb-wordle-proxy -n 1 -r 1
+
+test: lint
+	$(BIN)/pytest -n 2
+
+test-fast: install
+	$(BIN)/pytest -n 3 -m "not slow"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src benchmarks $(filter-out %/outputs/,$(wildcard environments/*/*.py environments/*/*/))
+
+constraints: | $(UV)
+	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group servers \
+		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+
+.venv/.installed: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(INSTALL) --constraints constraints.txt --editable . --requirements pyproject.toml --all-extras \
+		--group dev --group servers
+	touch $@
+
+.tools/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .tools uv \
+		|| ($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv)

@@ -1,0 +1,7 @@
+"""Wordle with other defaults: how one module builds on another."""
+
+import envyard as ey
+
+
+def load_environment(use_think: bool = False, num_eval_examples: int = 20, seed: int = 0) -> ey.Environment:
+    return ey.load("wordle", use_think=use_think, num_eval_examples=num_eval_examples, seed=seed)

@@ -1,0 +1,75 @@
+"""Write a reinforcement-learning environment for language models once, and evaluate any model on it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from envyard._version import __version__
+from envyard.core.environment import Environment, Episode
+from envyard.core.errors import InfraError, UsageError
+from envyard.core.parsers import Parser, ThinkParser, XMLParser
+from envyard.core.rubric import Rubric
+from envyard.core.tools import ToolEnv
+from envyard.core.turns import MultiTurnEnv, SingleTurnEnv
+from envyard.core.types import Message, Rollout, Score, Step, Task, Transcript
+
+if TYPE_CHECKING:
+    from envyard.data.tasks import read_tasks
+    from envyard.grading.extract import final_answer
+    from envyard.grading.judge import Judge
+    from envyard.hub.load import load
+    from envyard.rollout.api import aevaluate, evaluate
+    from envyard.rollout.game import Game
+    from envyard.runs.run import Run
+
+__all__ = [
+    "Environment",
+    "Episode",
+    "Game",
+    "InfraError",
+    "Judge",
+    "Message",
+    "MultiTurnEnv",
+    "Parser",
+    "Rollout",
+    "Rubric",
+    "Run",
+    "Score",
+    "SingleTurnEnv",
+    "Step",
+    "Task",
+    "ThinkParser",
+    "ToolEnv",
+    "Transcript",
+    "UsageError",
+    "XMLParser",
+    "__version__",
+    "aevaluate",
+    "evaluate",
+    "final_answer",
+    "load",
+    "read_tasks",
+]
+
+# Imported on first use, so that `import envyard` needs only msgspec and fits into any module's venv.
+_LAZY = {
+    "Game": "rollout.game",
+    "Judge": "grading.judge",
+    "Run": "runs.run",
+    "aevaluate": "rollout.api",
+    "evaluate": "rollout.api",
+    "final_answer": "grading.extract",
+    "load": "hub.load",
+    "read_tasks": "data.tasks",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'envyard' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"envyard.{_LAZY[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

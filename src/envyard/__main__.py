@@ -1,0 +1,3 @@
+from envyard.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `envyard` command. Exit codes: 0 done, 1 some rollouts have no score, 2 bad input, 130 interrupted."""
+
+import io
+import os
+import sys
+
+from envyard._version import __version__
+from envyard.core.errors import UsageError
+from envyard.ui.text import printable
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = _dispatch()
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"envyard: {printable(str(error))}", file=sys.stderr)
+        code = 2
+    except KeyboardInterrupt:
+        print("envyard: interrupted", file=sys.stderr)
+        code = 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 141
+    sys.exit(code)
+
+
+def _dispatch() -> int:
+    from cyclopts import App, CycloptsError, Parameter
+
+    app = App(
+        name="envyard",
+        help="Evaluate language models on reinforcement-learning environments.",
+        version=__version__,
+        default_parameter=Parameter(negative=(), show_default=False),
+    )
+    app.command("envyard.cli.eval:eval_command", name="eval")
+    app.command("envyard.cli.list:list_command", name="list")
+    try:
+        command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        raise UsageError(" ".join(str(error).split())) from None
+    return command(*bound.args, **bound.kwargs) or 0

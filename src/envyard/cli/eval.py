@@ -1,0 +1,117 @@
+"""`envyard eval`."""
+
+import signal
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.cli.support import ascii_json, json_object, restart_in, stdout_kept_clean
+from envyard.core.plain import plain
+from envyard.rollout.blocking import run_main
+from envyard.rollout.evaluation import Evaluation
+from envyard.rollout.settings import Options
+from envyard.runs.run import Run, RunStopped
+from envyard.ui.progress import show_notices
+from envyard.ui.summary import show_run
+from envyard.workers.connect import NeedsVenv
+
+
+def eval_command(
+    env: str | None = None,
+    /,
+    *,
+    model: Annotated[str | None, Parameter(alias="-m")] = None,
+    base_url: Annotated[str | None, Parameter(alias="-b")] = None,
+    api_key_var: Annotated[str | None, Parameter(alias="-k")] = None,
+    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
+    rollouts_per_example: Annotated[int | None, Parameter(alias="-r")] = None,
+    concurrency: Annotated[int | None, Parameter(alias="-c")] = None,
+    max_tokens: Annotated[int | None, Parameter(alias="-t")] = None,
+    temperature: Annotated[float | None, Parameter(alias="-T")] = None,
+    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    sampling_args: Annotated[str | None, Parameter(alias="-S")] = None,
+    save: Annotated[bool, Parameter(alias="-s", negative="--no-save")] = True,
+    output_dir: Annotated[str | None, Parameter(alias="-o")] = None,
+    resume: str | None = None,
+    split: str | None = None,
+    seed: int | None = None,
+    metric: str | None = None,
+    retries: int | None = None,
+    timeout: float | None = None,
+    step_timeout: float | None = None,
+    memory_limit: int | None = None,
+    workers: int | None = None,
+    token_budget: int | None = None,
+    json: bool = False,
+) -> int:
+    """Evaluate a model on an environment, and save the run.
+
+    Args:
+        env: A module's name, its folder or a .py file.
+        model: A name at an endpoint, `local:<hub id or folder>`, `oracle` or `human`.
+            By default OPENAI_MODEL, or else the embedded model.
+        base_url: The OpenAI-compatible endpoint. By default OPENAI_BASE_URL, or else OpenAI's.
+        api_key_var: The variable that holds the key. By default OPENAI_API_KEY.
+        num_examples: How many tasks, from the first; -1 for all. By default all, or 100 of an endless split.
+        rollouts_per_example: Rollouts of each task. By default 1.
+        concurrency: Rollouts in flight. By default 32.
+        max_tokens: The most tokens in one reply.
+        temperature: The sampling temperature.
+        env_args: The module's arguments, as a JSON object.
+        sampling_args: More sampling settings, as a JSON object.
+        save: Save the run, as is the default.
+        output_dir: A new folder for the run.
+        resume: A run folder to finish, or to extend with a larger -n or -r.
+        split: The split to take tasks from. By default eval.
+        seed: Gives each rollout a sampling seed derived from this one.
+        metric: A metric to take the reward's place in the interval and in pass@k.
+        retries: Repeats of a failed request. By default 5.
+        timeout: Seconds for which the endpoint may be silent. By default 600.
+        step_timeout: Seconds for one call into the environment. By default 300.
+        memory_limit: Megabytes that a worker may add to the loaded module. By default 4096.
+        workers: The most worker processes; 0 runs the environment in this process.
+        token_budget: Stop after about this many tokens, in and out.
+        json: Print the summary as one JSON object.
+    """
+    options = Options(
+        base_url=base_url,
+        api_key_var=api_key_var,
+        num_examples=num_examples,
+        rollouts_per_example=rollouts_per_example,
+        concurrency=concurrency,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        env_args=json_object(env_args, "-a"),
+        sampling_args=json_object(sampling_args, "-S"),
+        save=save,
+        output_dir=output_dir,
+        resume=resume,
+        split=split,
+        seed=seed,
+        metric=metric,
+        retries=retries,
+        timeout=timeout,
+        step_timeout=step_timeout,
+        memory_limit=memory_limit,
+        workers=workers,
+        token_budget=token_budget,
+    )
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with stdout_kept_clean(), show_notices():
+            run = run_main(Evaluation(env, model, options, keep_unsaved=False).run())
+    except NeedsVenv as elsewhere:
+        restart_in(elsewhere.python)
+    except RunStopped as stop:
+        if json or stop.run.summary.missing < stop.run.summary.rollouts:
+            _print(stop.run, json)
+        raise
+    _print(run, json)
+    return int(run.summary.scored < run.summary.rollouts)
+
+
+def _print(run: Run, as_json: bool) -> None:
+    if as_json:
+        print(ascii_json({"run": run.path and str(run.path.absolute()), **plain(run.summary)}))
+    else:
+        print(show_run(run))

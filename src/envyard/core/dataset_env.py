@@ -1,0 +1,152 @@
+"""What all the ready-made kinds of environment share: tasks from rows, and a score from a rubric."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypedDict, Unpack
+
+from envyard.core.calling import ByName, settle
+from envyard.core.environment import Environment, Episode
+from envyard.core.errors import UsageError, suggest
+from envyard.core.parsers import Parser
+from envyard.core.plain import digest, plain
+from envyard.core.rubric import Rubric, reward_inputs
+from envyard.core.tasks import Generate, Generated, Row, Rows, make_task
+from envyard.core.types import Message, Score, Task, Transcript
+
+State = dict[str, Any]
+
+_ORACLE_INPUTS = ("messages", "prompt", "answer", "info", "task", "state", "parser")
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that every kind takes."""
+
+    eval_dataset: Iterable[Row] | None
+    generate: Generate | None
+    system_prompt: str | None
+    prefill: str | None
+    parser: Parser | None
+    oracle: Callable[..., Any] | None
+    forfeit_reward: float | None
+    deterministic: bool
+    pass_threshold: float
+    isolated: bool
+
+
+class DatasetEnv(Environment):
+    def __init__(
+        self, dataset: Iterable[Row] | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
+    ) -> None:
+        for name in options.keys() - Options.__annotations__.keys():
+            hint = suggest(name, Options.__annotations__)
+            raise UsageError(f'{type(self).__name__} takes no argument "{name}". {hint}')
+        if rubric is not None and not isinstance(rubric, Rubric):
+            raise UsageError(f"rubric must be ey.Rubric(funcs=[...]), but is a {type(rubric).__name__}.")
+        self.rubric = rubric or Rubric()
+        self.parser = options.get("parser") or self.rubric.parser or Parser()
+        self.system_prompt = options.get("system_prompt")
+        self.prefill = options.get("prefill", self.prefill)
+        self.forfeit_reward = options.get("forfeit_reward", self.forfeit_reward)
+        self.pass_threshold = options.get("pass_threshold", self.pass_threshold)
+        self.isolated = options.get("isolated", self.isolated)
+        self.deterministic = options.get("deterministic", self.deterministic and self.rubric.deterministic)
+        oracle = options.get("oracle")
+        self._oracle = ByName(oracle, _ORACLE_INPUTS) if oracle else None
+        self.has_oracle = oracle is not None
+        self.has_levels = options.get("generate") is not None
+        self._sources = _sources(dataset, options.get("eval_dataset"), options.get("generate"))
+
+    @property
+    def has_group_rewards(self) -> bool:  # type: ignore[override]
+        return bool(self.rubric.group)
+
+    def splits(self) -> dict[str, int | None]:
+        return {split: source.size for split, source in self._sources.items()}
+
+    def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
+        if split not in self._sources:
+            raise UsageError(f'There is no split "{split}". {suggest(split, self._sources)}')
+        source = self._sources[split]
+        if index < 0 or (source.size is not None and index >= source.size):
+            raise IndexError(f'The split "{split}" has no task {index}.')
+        task_id, row = source.get(index, difficulty)
+        tags = {"difficulty": str(difficulty or 0)} if isinstance(source, Generated) else {}
+        try:
+            return make_task(task_id, row, self.system_prompt, tags | self._check_row(row))
+        except (TypeError, UsageError) as error:
+            raise UsageError(f"{source.name}, row {index}: {error}") from None
+
+    def _check_row(self, row: Row) -> dict[str, str]:
+        """Refuse a row that this kind cannot play, and give any tags that the kind adds."""
+        if row.get("question") in (None, "") and not row.get("prompt"):
+            raise UsageError(f'no "question" or "prompt" (found: {", ".join(map(str, row)) or "nothing"}).')
+        return {}
+
+    def fingerprint(self, split: str, count: int) -> str | None:
+        if not isinstance(self._sources[split], Rows):
+            return None
+        running = ""
+        for index in range(count):
+            running = digest(running, self.task(split, index))
+        return running
+
+    async def score_group(
+        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+    ) -> list[Score]:
+        members = [
+            reward_inputs(task, transcript, score.state, self.parser)
+            for transcript, score in zip(transcripts, scores, strict=True)
+        ]
+        return await self.rubric.score_group(members, scores)
+
+
+def _sources(
+    dataset: Iterable[Row] | None, eval_dataset: Iterable[Row] | None, generate: Generate | None
+) -> dict[str, Rows | Generated]:
+    if dataset is not None and generate is not None:
+        raise UsageError("Give the environment dataset= or generate=, not both.")
+    sources: dict[str, Rows | Generated] = {}
+    if generate is not None:
+        sources = {split: Generated(generate, split) for split in ("train", "eval")}
+    if dataset is not None:
+        sources = dict.fromkeys(("train", "eval"), Rows(dataset, "dataset"))
+    if eval_dataset is not None:
+        sources["eval"] = Rows(eval_dataset, "eval_dataset")
+    if not sources:
+        raise UsageError("The environment has no tasks. Give it dataset=, eval_dataset= or generate=.")
+    return sources
+
+
+class DatasetEpisode(Episode):
+    """Keeps the messages and the state that the rubric and the oracle are shown."""
+
+    def __init__(self, env: DatasetEnv, task: Task) -> None:
+        self.env = env
+        self.task = task
+        self.messages: list[Message] = list(task.prompt)
+        self.state: State = {"answer": task.answer, "info": task.info}
+
+    async def score(self, transcript: Transcript) -> Score:
+        env = self.env
+        state = _portable(self.state) if env.has_group_rewards else None
+        from_steps = Score(sum(turn.reward for turn in transcript.turns), state=state)
+        return from_steps + await env.rubric.score(
+            reward_inputs(self.task, transcript, self.state, env.parser)
+        )
+
+    async def oracle(self) -> str | Message | None:
+        if self.env._oracle is None:
+            return None
+        values = reward_inputs(self.task, Transcript(self.task.prompt), self.state, self.env.parser)
+        values["messages"] = list(self.messages)
+        said: str | Message | None = await settle(self.env._oracle({n: values[n] for n in _ORACLE_INPUTS}))
+        return said
+
+
+def _portable(state: State) -> State:
+    """The part of a state that can leave its process."""
+    kept = {}
+    for key, value in state.items():
+        with suppress(TypeError, RecursionError):
+            kept[str(key)] = plain(value)
+    return kept

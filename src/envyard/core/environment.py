@@ -1,0 +1,71 @@
+"""The interface that every environment has, whether built from our kinds or from scratch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from envyard.core.types import MaybeAsync, Message, Rollout, Score, Step, Task, Transcript
+
+
+class Episode(ABC):
+    """One play of one task. Each method may be sync or async."""
+
+    @abstractmethod
+    def reset(self) -> MaybeAsync[Step]:
+        """Start. The step's messages are the prompt."""
+
+    @abstractmethod
+    def step(self, message: Message) -> MaybeAsync[Step]:
+        """Carry out the model's turn."""
+
+    def score(self, transcript: Transcript) -> MaybeAsync[Score]:
+        """Grade the episode as it stands. By default, the sum of the steps' rewards."""
+        return Score(sum(turn.reward for turn in transcript.turns))
+
+    def oracle(self) -> MaybeAsync[str | Message | None]:
+        """What a reference player would say now, or None if there is no reference."""
+        return None
+
+    def close(self) -> MaybeAsync[None]:
+        """Free what the episode holds. Called however it ended, even if `reset` failed."""
+        return None
+
+
+class Environment(ABC):
+    """Gives tasks and starts episodes. The attributes tell the runtime how to treat them."""
+
+    max_turns: int | None = None
+    forfeit_reward: float | None = None  # for a step or score that hangs, crashes or runs out of memory
+    forfeit_metrics: Mapping[str, float] = {}  # recorded with it, such as {"accuracy": 0}
+    pass_threshold: float = 1.0
+    deterministic: bool = True  # the same actions give the same result, so episodes may be replayed
+    isolated: bool = False  # each episode needs a process of its own
+    single_turn: bool = False  # opens with `task.prompt` and `prefill`, and ends on the first reply
+    prefill: str | None = None
+    has_oracle: bool = False
+    has_levels: bool = False
+    has_group_rewards: bool = False
+
+    @abstractmethod
+    def splits(self) -> dict[str, int | None]:
+        """The number of tasks in each split; None for an endless one."""
+
+    @abstractmethod
+    def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
+        """The same task for the same arguments, in any process."""
+
+    @abstractmethod
+    def episode(self, task: Task) -> Episode: ...
+
+    def score_group(
+        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+    ) -> MaybeAsync[list[Score]]:
+        """The final scores of one task's rollouts, given each one's own."""
+        return scores
+
+    def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
+        """Figures to add to a run's summary, from each task's scored rollouts, less their messages."""
+        return {}
+
+    def fingerprint(self, split: str, count: int) -> str | None:
+        """A hash of the split's first tasks, where one is cheap. Resuming checks it."""
+        return None

@@ -1,0 +1,38 @@
+"""The two ways in which something other than the model can be at fault."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+OUT_OF_TIME = "out of time"
+"""The message with which a worker cancels an async call that is past its deadline."""
+
+
+class UsageError(ValueError):
+    """The input is wrong, and trying again will not help. Stops a run, with exit code 2."""
+
+
+class InfraError(Exception):
+    """Something that the model depends on failed. The rollout gets an error in place of a score."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow the news that `name` is unknown."""
+    from difflib import get_close_matches
+
+    by_lower = {option.lower(): option for option in sorted(known)}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    guess = f'Did you mean "{by_lower[close[0]]}"? ' if close else ""
+    listed = ", ".join(list(by_lower.values())[:20]) + (", ..." if len(by_lower) > 20 else "")
+    return f"{guess}Known: {listed or 'none'}."
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs envyard's \"{extra}\" extra ({error}). In envyard's checkout, run `make install` "
+            f'or `pip install ".[{extra}]"`; in a module with its own venv, depend on "envyard[{extra}]".'
+        ) from error

@@ -1,0 +1,70 @@
+"""Reading and tidying chat messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from envyard.core.plain import dumps
+from envyard.core.types import Message
+
+
+def text_of(message: Message) -> str:
+    """A message's content as text, whether it is text, null or a list of parts."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(part if isinstance(part, str) else part.get("text") or "" for part in content)
+    return "" if content is None else str(content)
+
+
+def without_reasoning(text: str) -> str:
+    """What follows the last `</think>`, up to any `<think>` that is never closed."""
+    return text.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def last_reply(completion: str | Sequence[Message]) -> str:
+    """The last thing that the model said, without its reasoning."""
+    if not isinstance(completion, str):
+        completion = next((text_of(m) for m in reversed(completion) if m.get("role") == "assistant"), "")
+    return without_reasoning(completion).strip()
+
+
+def as_messages(value: Any) -> list[Message]:
+    """Messages from a list of them, a single one, a user's text, or None."""
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return [{"role": "user", "content": value}]
+    messages = list(value) if isinstance(value, list | tuple) else [value]
+    for message in messages:
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise TypeError(f'A message is a dict with "role" and "content", but got {message!r:.200}.')
+    return messages
+
+
+def as_assistant(said: str | Message, turn: int = 0) -> Message:
+    """An assistant message in its one stored shape: text content, and tool calls with ids and JSON text."""
+    if isinstance(said, str):
+        return {"role": "assistant", "content": said}
+    if not isinstance(said, dict):
+        raise TypeError(f"A reply is text or an assistant message, but got {said!r:.200}.")
+    message: Message = {"role": "assistant", "content": text_of(said)}
+    if reasoning := said.get("reasoning_content") or said.get("reasoning"):
+        message["reasoning_content"] = reasoning
+    if calls := said.get("tool_calls"):
+        message["tool_calls"] = [_as_tool_call(call, f"call_{turn}_{i}") for i, call in enumerate(calls)]
+    return message
+
+
+def _as_tool_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
+    function = call.get("function") or call
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "{}" if arguments is None else dumps(arguments).decode()
+    return {
+        "id": call.get("id") or default_id,
+        "type": "function",
+        "function": {"name": str(function.get("name") or ""), "arguments": arguments},
+    }
+
+
+def count_turns(messages: Sequence[Message]) -> int:
+    return sum(message["role"] == "assistant" for message in messages)

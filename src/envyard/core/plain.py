@@ -1,0 +1,79 @@
+"""Plain data and strict JSON from whatever environments and models produce."""
+
+import json
+import math
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+_MAX_INT = 10**4000  # Python's own JSON reader refuses integers much longer than this
+
+
+def _unwrap(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy and torch, arrays and scalars
+        return value.tolist()
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    if hasattr(value, "items"):
+        return dict(value)
+    if hasattr(value, "__fspath__"):
+        return value.__fspath__()
+    raise TypeError(f"A {type(value).__name__} is not plain data. Use numbers, text, lists and dicts.")
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made only of built-in types."""
+    return msgspec.to_builtins(value, enc_hook=_unwrap)
+
+
+def mend(value: Any) -> Any:
+    """Plain data with what JSON cannot hold replaced: lone surrogates, NaN, endless integers, odd keys."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {str(mend(key)): mend(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [mend(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, int) and abs(value) >= _MAX_INT:
+        from decimal import Decimal
+
+        return str(Decimal(value))
+    return value
+
+
+_encode = msgspec.json.Encoder(enc_hook=_unwrap).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_unwrap, order="sorted").encode
+
+
+def dumps(value: Any, *, sort: bool = False) -> bytes:
+    """Strict JSON on one line."""
+    encode = _encode_sorted if sort else _encode
+    try:
+        return encode(value)
+    except (ValueError, TypeError, OverflowError):
+        return encode(mend(plain(value)))
+
+
+def loads(data: bytes | str) -> Any:
+    """Read JSON, forgiving lone surrogates, stray bytes and NaN. Raises ValueError for the rest."""
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            return mend(json.loads(data if isinstance(data, str) else data.decode(errors="replace")))
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def digest(*values: Any) -> str:
+    """Sixteen hex digits that depend only on the values, in any process."""
+    return blake2b(dumps(values, sort=True), digest_size=8).hexdigest()
+
+
+def derive_seed(*values: Any) -> int:
+    """A seed that every generator and server accepts: from 0 to 2**31 - 1."""
+    return int(digest(*values), 16) >> 33

@@ -1,0 +1,115 @@
+"""The rules that hold for every episode, whoever plays it and wherever it runs."""
+
+import math
+from collections.abc import Awaitable
+
+from msgspec.structs import replace
+
+from envyard.core.calling import settle
+from envyard.core.chance import Chance, within
+from envyard.core.environment import Environment, Episode
+from envyard.core.errors import InfraError
+from envyard.core.messages import as_assistant, as_messages
+from envyard.core.plain import derive_seed
+from envyard.core.types import Message, Reply, Score, Step, Task, Transcript
+
+
+class Referee:
+    """Gives one episode its own random state, keeps its transcript and turn limit, and checks its score."""
+
+    def __init__(self, env: Environment, task: Task) -> None:
+        self.env = env
+        self.task = task
+        self.transcript = Transcript()
+        self._chance = Chance(task.seed, lasting=True)
+        self._episode: Episode | None = None
+
+    @property
+    def episode(self) -> Episode:
+        if self._episode is None:
+            raise RuntimeError("The episode is not open. Call reset first.")
+        return self._episode
+
+    def reset(self) -> Awaitable[Step]:
+        return within(self._chance, self._reset())
+
+    def step(self, reply: Reply) -> Awaitable[Step]:
+        return within(self._chance, self._step(reply))
+
+    def score(self, stop_condition: str | None = None) -> Awaitable[Score]:
+        """Grade the episode. `stop_condition` names the reason if something outside it ended it."""
+        return within(self._chance, self._score(stop_condition))
+
+    def close(self) -> Awaitable[None]:
+        return within(self._chance, self._close())
+
+    def oracle(self) -> Awaitable[Message]:
+        # The oracle draws from other generators, or its actions would not replay without it.
+        return within(Chance(derive_seed(self.task.seed, len(self.transcript.turns))), self._oracle())
+
+    def play_once(self, reply: Reply) -> Awaitable[tuple[Step, Score]]:
+        """A single-turn episode from start to end."""
+        return within(Chance(self.task.seed), self._play_once(reply))
+
+    async def _reset(self) -> Step:
+        self._episode = self.env.episode(self.task)
+        step = _checked(await settle(self._episode.reset()), "reset")
+        if step.done or not step.messages:
+            raise InfraError("The episode gave the model no chance to speak.")
+        self.transcript = Transcript(list(step.messages))
+        return step
+
+    async def _step(self, reply: Reply) -> Step:
+        if self.transcript.stop_condition:
+            raise RuntimeError("The episode has ended.")
+        step = _checked(await settle(self.episode.step(reply.message)), "step")
+        if not step.done and len(self.transcript.turns) + 1 == self.env.max_turns:
+            step = replace(step, truncated=True)
+        self.transcript.add(reply, step)
+        return step
+
+    async def _score(self, stop_condition: str | None) -> Score:
+        if stop_condition:
+            self.transcript.end(stop_condition)
+        return checked_score(await settle(self.episode.score(self.transcript)))
+
+    async def _close(self) -> None:
+        episode, self._episode = self._episode, None
+        if episode is not None:
+            await settle(episode.close())
+
+    async def _oracle(self) -> Message:
+        said = await settle(self.episode.oracle())
+        if said is None:
+            raise InfraError("The oracle has no reference answer for this task.")
+        return as_assistant(said, len(self.transcript.turns))
+
+    async def _play_once(self, reply: Reply) -> tuple[Step, Score]:
+        try:
+            await self._reset()
+            return await self._step(reply), await self._score(None)
+        finally:
+            await self._close()
+
+
+def _checked(step: object, method: str) -> Step:
+    if not isinstance(step, Step):
+        raise TypeError(f"An episode's {method}() must return an ey.Step, but returned {step!r:.200}.")
+    if not math.isfinite(step.reward):
+        raise ValueError(f"A step's reward is {step.reward}.")
+    return replace(
+        step,
+        messages=as_messages(step.messages),
+        reward=float(step.reward),
+        terminated=bool(step.terminated),
+        truncated=bool(step.truncated),
+    )
+
+
+def checked_score(score: object) -> Score:
+    if not isinstance(score, Score):
+        raise TypeError(f"A score must be an ey.Score, but is {score!r:.200}.")
+    if not math.isfinite(score.reward):
+        raise ValueError(f"The reward is {score.reward}.")
+    metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}
+    return replace(score, reward=float(score.reward), metrics=metrics)

@@ -1,0 +1,87 @@
+"""Where tasks come from: a dataset's rows, or a function that generates them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from random import Random
+from typing import Any, cast
+
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_messages
+from envyard.core.plain import derive_seed, digest, plain
+from envyard.core.types import Task
+
+Row = Mapping[str, Any]
+Generate = Callable[[Random, int], Row]
+
+MAX_ITERATED_ROWS = 100_000
+
+
+class Rows:
+    """A list, a Hugging Face `Dataset` or any iterable of rows, by index, with an id for each."""
+
+    def __init__(self, dataset: Iterable[Row], name: str) -> None:
+        if isinstance(dataset, str | Mapping) or not isinstance(dataset, Iterable):
+            raise UsageError(
+                f"{name} must be a list of rows, an iterable or one split of a Dataset, "
+                f"but is a {type(dataset).__name__}."
+            )
+        self.name = name
+        indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        # An iterator is read now, since it may hold a file or a socket that forked workers cannot share.
+        self._rows = cast(Sequence[Row], dataset if indexed else list(islice(dataset, MAX_ITERATED_ROWS + 1)))
+        count = len(self._rows)
+        self.size = count if indexed or count <= MAX_ITERATED_ROWS else None
+        self._ids: list[str] = []
+        self._seen: Counter[str] = Counter()
+
+    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
+        if self.size is None and index >= MAX_ITERATED_ROWS:
+            raise UsageError(
+                f"An iterator gives only its first {MAX_ITERATED_ROWS:,} rows. "
+                f"Make {self.name} a list, or use generate= for an endless environment."
+            )
+        while len(self._ids) <= index:
+            problem = _problem(self._rows[len(self._ids)], f"{self.name}, row {len(self._ids)}")
+            self._seen[problem] += 1
+            self._ids.append(problem if self._seen[problem] == 1 else f"{problem}-{self._seen[problem]}")
+        return self._ids[index], self._rows[index]
+
+
+class Generated:
+    """An endless split. Each task has a generator of its own, so any one can be made alone."""
+
+    size = None
+
+    def __init__(self, generate: Generate, split: str) -> None:
+        self.name = f"generate() for {split}"
+        self._generate = generate
+        self._split = split
+
+    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
+        level = difficulty or 0
+        row = self._generate(Random(int(digest(self._split, index, level), 16)), level)
+        problem = _problem(row, f"{self.name}, row {index}")
+        # Counting repeats would take memory without end, so the suffix is the position.
+        return f"{problem}-{index}", row
+
+
+def _problem(row: Any, where: str) -> str:
+    """With both a question and a prompt, the prompt is only the question's styling."""
+    if not isinstance(row, Mapping):
+        raise UsageError(f"{where}: a row must be a dict, but is {row!r:.100}.")
+    try:
+        return digest(row.get("question") or row.get("prompt"), row.get("answer"), row.get("info") or {})
+    except TypeError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+def make_task(task_id: str, row: Row, system_prompt: str | None, tags: dict[str, str]) -> Task:
+    """A task that shares nothing with its row."""
+    prompt = as_messages(plain(row.get("prompt") or row.get("question")))
+    if system_prompt and not (prompt and prompt[0]["role"] == "system"):
+        prompt.insert(0, {"role": "system", "content": system_prompt})
+    if row.get("task") is not None:
+        tags = {"task": str(row["task"]), **tags}
+    info = {} if row.get("info") is None else plain(row["info"])
+    return Task(task_id, prompt, plain(row.get("answer")), info, derive_seed(task_id), tags)

@@ -1,0 +1,171 @@
+"""The words that the rest of envyard is written in."""
+
+from collections.abc import Awaitable
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+MaybeAsync: TypeAlias = T | Awaitable[T]
+
+Message: TypeAlias = dict[str, Any]
+"""A plain dict in the OpenAI chat shape. A model's reasoning is under `reasoning_content`."""
+
+
+class Task(Struct, frozen=True):
+    """Plain data from which an episode can be rebuilt anywhere.
+
+    `id` names the problem, whatever the prompt's styling. `seed` seeds the global random generators
+    for each of its episodes, and results are broken down by `tags`.
+    """
+
+    id: str
+    prompt: list[Message] = []
+    answer: Any = None
+    info: Any = {}
+    seed: int = 0
+    tags: dict[str, str] = {}
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """What an episode says when it starts, and after each of the model's turns."""
+
+    messages: list[Message] = []
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    prefill: str | None = None  # the next reply starts with this text
+    context: list[Message] | None = None  # shown to the model in place of the whole history
+    tools: list[dict[str, Any]] | None = None  # read from the first step only
+
+    @property
+    def done(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Score(Struct, frozen=True, omit_defaults=True):
+    """An episode's reward, with the numbers and texts that explain it."""
+
+    reward: float
+    metrics: dict[str, float] = {}
+    notes: dict[str, str] = {}
+    state: dict[str, Any] | None = None  # handed on to group rewards
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            self.reward + other.reward, self.metrics | other.metrics, self.notes | other.notes, self.state
+        )
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """One assistant message from a policy. `finish_reason` is "length" if it was cut off."""
+
+    message: Message
+    finish_reason: str = "stop"
+    usage: Usage = Usage()
+    token_ids: list[int] | None = None
+    logprobs: list[float] | None = None
+
+
+class Turn(Struct, frozen=True):
+    """The record of one reply and of what it earned."""
+
+    finish_reason: str
+    usage: Usage
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+class Transcript(Struct):
+    """An episode so far. `stop_condition` says why it ended, once it has."""
+
+    prompt: list[Message] = []
+    completion: list[Message] = []
+    turns: list[Turn] = []
+    stop_condition: str | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return sum((turn.usage for turn in self.turns), Usage())
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.stop_condition in ("max_turns", "max_tokens", "context_overflow")
+
+    def add(self, reply: Reply, step: Step) -> None:
+        self.completion += [reply.message, *step.messages]
+        self.turns.append(
+            Turn(reply.finish_reason, reply.usage, step.reward, step.terminated, step.truncated)
+        )
+        if step.terminated:
+            self.end("max_tokens" if reply.finish_reason == "length" else "done")
+        elif step.truncated:
+            self.end("max_turns")
+
+    def end(self, stop_condition: str) -> None:
+        """Close the record on the model's last turn or its tool results."""
+        self.stop_condition = stop_condition
+        while self.completion and self.completion[-1]["role"] not in ("assistant", "tool"):
+            self.completion.pop()
+
+
+class Failure(Struct, frozen=True):
+    """Why a rollout has no score."""
+
+    error: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        from traceback import format_exception
+
+        return cls(type(error).__name__, str(error), "".join(format_exception(error)))
+
+
+class Span(Struct, frozen=True):
+    duration: float = 0.0
+
+
+class Timing(Struct, frozen=True):
+    """Seconds in all, waiting for the model, and waiting for the environment."""
+
+    total: float = 0.0
+    model: Span = Span()
+    env: Span = Span()
+
+
+class Rollout(Struct, kw_only=True):
+    """The record of an episode, and one line of a run's `results.jsonl`. Has a reward or an error."""
+
+    example_id: int = 0
+    rollout_index: int = 0
+    task_id: str = ""
+    prompt: list[Message] = []
+    completion: list[Message] = []
+    answer: Any = None
+    info: Any = {}
+    reward: float | None = None
+    metrics: dict[str, float] = {}
+    notes: dict[str, str] = {}
+    error: Failure | None = None
+    is_completed: bool = False
+    is_truncated: bool = False
+    stop_condition: str | None = None
+    tool_defs: list[dict[str, Any]] = []
+    token_usage: Usage = Usage()
+    timing: Timing = Timing()
+    turns: list[Turn] = []
+    tags: dict[str, str] = {}
+    task_seed: int = 0
+    task_prompt: list[Message] | None = None  # only where the episode opened with something else
+    task_digest: str = ""  # of the whole task, styling included, to notice a change on resume

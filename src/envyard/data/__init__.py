@@ -1,0 +1,1 @@
+"""Reading users' task files and hub datasets."""

@@ -1,0 +1,60 @@
+"""Parquet files and Hugging Face datasets, a batch at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from envyard.core.errors import UsageError, require, suggest
+from envyard.data.columns import Columns, Record
+
+_BATCH = 4096
+_SPLITS = ("test", "validation", "train")  # in order of preference
+
+
+def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
+    pyarrow, parquet = require("pyarrow", "data"), require("pyarrow.parquet", "data")
+    try:
+        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            names = _choose(file.schema_arrow, columns, str(path))
+            yield from _records(
+                file.iter_batches(_BATCH, columns=list(names), use_threads=False), names, str(path)
+            )
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UsageError(f"{path} is not a readable Parquet file ({error}).") from None
+
+
+def hub_records(name: str, columns: Columns, subset: str | None, split: str | None) -> Iterator[Record]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    datasets = require("datasets", "data")
+    try:
+        splits = datasets.load_dataset(name, subset)
+    except Exception as error:
+        raise UsageError(
+            f'"{name}" is not a file here, and could not be loaded as a Hugging Face dataset '
+            f"""({" ".join(str(error).split())[:300]}). Without a network, save the tasks as a file and """
+            """give it with -a '{"path": "tasks.jsonl"}'."""
+        ) from None
+    split = split or next((each for each in _SPLITS if each in splits), next(iter(splits)))
+    if split not in splits:
+        raise UsageError(f'{name} has no split "{split}". {suggest(split, splits)}')
+    names = _choose(splits[split].data.schema, columns, name)
+    yield from _records(splits[split].with_format("arrow").iter(_BATCH), names, f"{name} ({split})")
+
+
+def _choose(schema: Any, columns: Columns, where: str) -> tuple[str, str]:
+    inner = [part.name for field in schema for part in field.flatten() if part.name != field.name]
+    return columns.choose([*schema.names, *inner], where)
+
+
+def _records(batches: Iterable[Any], names: tuple[str, str], source: str) -> Iterator[Record]:
+    number = 0
+    for batch in batches:
+        table = require("pyarrow", "data").table(batch)
+        values = (
+            (table if name in table.column_names else table.flatten())[name].to_pylist() for name in names
+        )
+        for question, answer in zip(*values, strict=True):
+            number += 1
+            yield f"{source}, row {number}", question, answer

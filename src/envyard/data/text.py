@@ -1,0 +1,51 @@
+"""A task file's bytes as text."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+
+from envyard.core.errors import UsageError
+
+MAX_BYTES = 256 * 2**20
+
+_UTF8_LETTER = re.compile(rb"[\xc2-\xd1][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_FENCE = re.compile(r"\s*```\w*\n")
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            f"{path} holds {size / 2**20:,.0f} MB, and the limit is {MAX_BYTES // 2**20} MB. "
+            "Split it, or save it as Parquet, which has no limit."
+        )
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    """With `\\n` for every line end, and no Markdown fence around it."""
+    check_size(path, path.stat().st_size)
+    data = path.read_bytes()
+    guess = encoding or json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte-order mark
+    try:
+        text = data.decode(guess)
+    except LookupError:
+        raise UsageError(f'There is no encoding "{encoding}".') from None
+    except UnicodeError as error:
+        text = data.decode("cp1252", "replace")
+        hint = """Save it as UTF-8, or name its encoding with -a '{"encoding": "..."}'."""
+        # Windows-1252 puts accents among plain letters; other code pages give long runs of high bytes.
+        if (
+            encoding
+            or guess != "utf-8"
+            or _UTF8_LETTER.search(data)
+            or re.search("\ufffd|[^\0-\x7f]{4}", text)
+        ):
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise UsageError(f"{path}, line {line}: the text is not valid {guess}. {hint}") from None
+        warnings.warn(
+            f"{path} is not UTF-8, so it is read as Windows-1252. If that is wrong: {hint}", stacklevel=1
+        )
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if (fence := _FENCE.match(text)) and text.rstrip().endswith("```"):
+        text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
+    return text

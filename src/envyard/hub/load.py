@@ -1,0 +1,103 @@
+"""Importing a module and calling its `load_environment`."""
+
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_type_hints
+
+import msgspec
+
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError, suggest
+from envyard.core.plain import digest
+from envyard.hub.find import Module, find
+
+_loading_from: list[Path] = []  # lets a module that is being loaded find its siblings by name
+
+
+def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
+    """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
+    return load_module(find(env, _loading_from[-1:]), kwargs)
+
+
+def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
+    _loading_from.append(Path(module.root).parent)
+    try:
+        function = getattr(_import(Path(module.entry)), "load_environment", None)
+        if not callable(function):
+            raise UsageError(f"{module.entry} defines no function load_environment.")
+        _check_arguments(module.name, function, args)
+        environment = function(**args)
+    finally:
+        _loading_from.pop()
+    if not isinstance(environment, Environment):
+        raise UsageError(
+            f"{module.name}: load_environment must return an envyard Environment, "
+            f"but returned a {type(environment).__name__}."
+        )
+    return environment
+
+
+def explain(error: BaseException, module: Module) -> UsageError:
+    """Why a module did not load, in a paragraph that names the line."""
+    from traceback import extract_tb
+
+    if isinstance(error, UsageError):
+        return error
+    frames = [f for f in extract_tb(error.__traceback__) if f.filename.startswith(module.root)]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    hint = " List the package under dependencies in the module's pyproject.toml."
+    missing = isinstance(error, ModuleNotFoundError)
+    return UsageError(
+        f"{module.name} failed to load: {type(error).__name__}: {error}{where}.{hint * missing}"
+    )
+
+
+def _import(entry: Path) -> ModuleType:
+    top = entry.parent if entry.name == "__init__.py" else entry
+    name = top.name.removesuffix(".py").replace("-", "_").replace(".", "_")
+    if str(top.parent) not in sys.path:
+        sys.path.append(str(top.parent))  # last, so that the module's neighbours shadow nothing
+        importlib.invalidate_caches()
+    usual = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    if usual is None or usual.origin != str(entry):
+        name = f"{name}_{digest(str(entry))}"  # the plain name means something else here
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, entry)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = imported = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(imported)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return imported
+
+
+def _check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(function).parameters.values()
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        for key in args.keys() - named.keys():
+            raise UsageError(f'{name} takes no argument "{key}". {suggest(key, named)}')
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in args:
+            raise UsageError(f"""{name} needs the argument "{key}". Give it with -a '{{"{key}": ...}}'.""")
+    try:
+        hints = get_type_hints(function) if args else {}
+    except Exception:  # annotations that only a type checker can resolve
+        return
+    for key, value in args.items():
+        # "false" is true and "5" * 2 is "55": for these types a wrong value would pass in silence.
+        if hints.get(key) in (bool, int, float, int | None, float | None) and isinstance(
+            value, str | list | dict
+        ):
+            try:
+                msgspec.convert(value, hints[key])
+            except msgspec.ValidationError as error:
+                raise UsageError(f'{name}: the argument "{key}" is {value!r}. {error}.') from None

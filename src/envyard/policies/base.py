@@ -1,0 +1,72 @@
+"""What a policy is."""
+
+import asyncio
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from envyard.core.errors import InfraError
+from envyard.core.types import Message, Reply, T
+
+log = logging.getLogger("envyard")
+
+
+@dataclass(slots=True)
+class Request:
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+    prefill: str | None = None
+    seed: int | None = None
+    oracle: Callable[[], Awaitable[Message]] | None = None  # asks the episode's reference player
+
+
+class ContextOverflow(InfraError):
+    """The messages do not fit in the model's context."""
+
+
+class Policy(ABC):
+    """Messages and tools in, one assistant message out.
+
+    `act` raises `UsageError` if no request can succeed, and anything else if just this one failed.
+    """
+
+    one_at_a_time = False
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    async def start(self) -> None:
+        """Do the slow part of getting ready."""
+        return
+
+    @abstractmethod
+    async def act(self, request: Request) -> Reply: ...
+
+    async def close(self) -> None:
+        """Free connections. The policy may be used again afterwards."""
+        return
+
+    def say_once(self, text: str, topic: str | None = None) -> None:
+        """Tell the user of something that the policy has had to work around."""
+        if (topic or text) not in self._said:
+            self._said.add(topic or text)
+            log.warning("%s", text)
+
+
+def in_background(func: Callable[[], T]) -> "asyncio.Future[T]":
+    """Like `asyncio.to_thread`, but Ctrl-C does not wait for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(func())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)

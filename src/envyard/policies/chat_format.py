@@ -1,0 +1,126 @@
+"""Between messages and a local model's text: its chat template, and tool calls in both directions."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from envyard.core.messages import as_assistant, text_of, without_reasoning
+from envyard.core.plain import dumps, loads
+from envyard.core.tools import BadCall, read_arguments
+from envyard.core.types import Message
+
+Tools = list[dict[str, Any]]
+
+_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
+_TOOLS_PROMPT = """You can call these tools:
+<tools>
+{tools}
+</tools>
+
+To call one, reply with its name and arguments as JSON in tags:
+<tool_call>
+{{"name": "the tool's name", "arguments": {{"argument": "value"}}}}
+</tool_call>
+The result comes back in <tool_response> tags. When you need no more tools, give your answer."""
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Any, template_args: dict[str, Any], say: Callable[[str], None]) -> None:
+        self._tokenizer = tokenizer
+        self._template_args = template_args
+        self._say = say
+
+    def render(self, messages: list[Message], tools: Tools | None) -> str:
+        """The text that the model is to continue."""
+        messages = [{**message, "content": text_of(message)} for message in messages]
+        if tools and not self._handles_tools:
+            self._say("This model's chat template cannot carry the tools, so they go into the system prompt.")
+            messages, tools = _tools_as_text(messages, tools), None
+        if messages[0]["role"] == "system" and len(messages) > 1 and not self._handles_system:
+            self._say("This model's chat template takes no system prompt, so it opens the first message.")
+            merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
+            messages = [{**messages[1], "content": merged}, *messages[2:]]
+        return self._apply([_with_parsed_arguments(message) for message in messages], tools)
+
+    def _apply(self, messages: list[Message], tools: Tools | None = None) -> str:
+        text: str = self._tokenizer.apply_chat_template(
+            messages, tools=tools, tokenize=False, add_generation_prompt=True, **self._template_args
+        )
+        return text
+
+    def _try(self, messages: list[Message], tools: Tools | None = None) -> str:
+        try:
+            return self._apply(messages, tools)
+        except Exception:  # templates raise whatever they like at what they do not support
+            return ""
+
+    @cached_property
+    def _handles_system(self) -> bool:
+        return "probe_0" in self._try(
+            [{"role": "system", "content": "probe_0"}, {"role": "user", "content": "?"}]
+        )
+
+    @cached_property
+    def _handles_tools(self) -> bool:
+        """Whether the template shows tools and results, and writes calls in the form that we read."""
+        tool = {"name": "probe", "description": "probe_1", "parameters": {"type": "object", "properties": {}}}
+        call = as_assistant({"tool_calls": [{"name": "probe", "arguments": {"a": 1}}]})
+        result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "probe_2"}
+        history = [{"role": "user", "content": "?"}, _with_parsed_arguments(call), result]
+        text = self._try(history, [{"type": "function", "function": tool}])
+        calls = [_read_call(block) for block in _CALL.findall(text)]
+        return "probe_1" in text and "probe_2" in text and {"name": "probe", "arguments": {"a": 1}} in calls
+
+
+def read_reply(text: str, tools: Tools | None, turn: int) -> Message:
+    """The model's text as a message. A call that does not parse is kept, for the environment to object to."""
+    spoken = without_reasoning(text)
+    if not tools or not (calls := [_read_call(block) for block in _CALL.findall(spoken)]):
+        return as_assistant(text)
+    before, _, after = text.rpartition(spoken)
+    return as_assistant(
+        {"content": (before + _CALL.sub("", spoken) + after).strip(), "tool_calls": calls}, turn
+    )
+
+
+def _read_call(block: str) -> dict[str, Any]:
+    try:
+        call = loads(block)
+        return {"name": call["name"], "arguments": call.get("arguments", call.get("parameters", {}))}
+    except (ValueError, KeyError, TypeError):
+        name = _NAME.search(block)
+        return {"name": name[1] if name else "", "arguments": block.strip()}
+
+
+def _parsed(function: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {**function, "arguments": read_arguments(function["arguments"])}
+    except BadCall:
+        return {**function, "arguments": {"malformed_arguments": function["arguments"]}}
+
+
+def _with_parsed_arguments(message: Message) -> Message:
+    if not message.get("tool_calls"):
+        return message
+    return {
+        **message,
+        "tool_calls": [{**c, "function": _parsed(c["function"])} for c in message["tool_calls"]],
+    }
+
+
+def _tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:
+    guide = _TOOLS_PROMPT.format(tools="\n".join(dumps(tool["function"]).decode() for tool in tools))
+    has_system = messages[0]["role"] == "system"
+    plain = [{"role": "system", "content": f"{messages[0]['content']}\n\n{guide}" if has_system else guide}]
+    for message in messages[has_system:]:
+        role, parts = message["role"], [message["content"]]
+        if role == "tool":
+            role, parts = "user", [f"<tool_response>\n{parts[0]}\n</tool_response>"]
+        for call in message.get("tool_calls") or ():
+            parts.append(f"<tool_call>\n{dumps(_parsed(call['function'])).decode()}\n</tool_call>")
+        if plain[-1]["role"] == role:  # many templates insist that the roles alternate
+            parts.insert(0, plain.pop()["content"])
+        plain.append({"role": role, "content": "\n".join(filter(None, parts))})
+    return plain

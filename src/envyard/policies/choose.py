@@ -1,0 +1,69 @@
+"""From a model's name to a policy."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from envyard.core.errors import UsageError
+from envyard.policies.base import Policy
+from envyard.policies.human import HumanPolicy
+from envyard.policies.scripted import OraclePolicy
+
+EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+OPENAI_URL = "https://api.openai.com/v1"
+DEFAULT_KEY_VAR = "OPENAI_API_KEY"
+DEFAULT_RETRIES = 5
+
+
+def default_model() -> str:
+    return os.environ.get("OPENAI_MODEL") or EMBEDDED_MODEL
+
+
+def endpoint_for(model: str, base_url: str | None) -> str | None:
+    """The URL at which the model is served, or None if it needs no endpoint."""
+    if model in ("oracle", "human") or model.startswith("local:"):
+        return None
+    url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip()
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(f'The base URL "{url}" is not an address such as http://localhost:8000/v1.')
+    return url
+
+
+def choose_policy(
+    model: str,
+    base_url: str | None = None,
+    api_key_var: str | None = None,
+    sampling: dict[str, Any] | None = None,
+    retries: int = DEFAULT_RETRIES,
+    timeout: float | None = None,
+) -> Policy:
+    url = endpoint_for(model, base_url)
+    if model == "oracle":
+        return OraclePolicy()
+    if model == "human":
+        return HumanPolicy()
+    if url is None:
+        from envyard.policies.local import LocalPolicy
+
+        return LocalPolicy(model.removeprefix("local:"), sampling or {})
+    variable = api_key_var or DEFAULT_KEY_VAR
+    key = os.environ.get(variable, "").strip()
+    if not variable.isidentifier():
+        raise UsageError(
+            "-k takes the name of an environment variable that holds the key, not the key itself."
+        )
+    if not key and (api_key_var or url.startswith(OPENAI_URL)):  # a server of one's own may need none
+        raise UsageError(
+            f'There is no key for "{model}": {variable} is not set. Set it, or put it in .env. For another '
+            "endpoint give -b, and for a model on this machine, -m local:<hub id or folder>."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"The key in {variable} has characters that no key has. Copy it again.")
+    from envyard.policies.endpoint import EndpointPolicy
+
+    return EndpointPolicy(model, url, key, variable, sampling or {}, retries, timeout)

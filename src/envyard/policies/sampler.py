@@ -1,0 +1,106 @@
+"""Batched generation with transformers, in which each sequence has its own seed and its own end."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import transformers
+
+
+@dataclass
+class Sequence:
+    prompt: list[int]
+    max_tokens: int
+    seed: int
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    finish_reason: str | None = None
+
+
+class Sampler:
+    def __init__(self, model: Any, tokenizer: Any, sampling: dict[str, Any]) -> None:
+        self._model, self._tokenizer = model, tokenizer
+        defaults = model.generation_config
+        eos = defaults.eos_token_id
+        self.end_ids = {tokenizer.eos_token_id, *(eos if isinstance(eos, list) else [eos])} - {None}
+        stop = sampling.get("stop") or []
+        self.stop: list[str] = [stop] if isinstance(stop, str) else stop
+
+        def setting(name: str, neutral: float) -> Any:
+            # The makers' settings are the defaults, if they meant the model to be sampled.
+            value = sampling.get(name, getattr(defaults, name, None) if defaults.do_sample else None)
+            return neutral if value is None else value
+
+        self._temperature = setting("temperature", 1.0)
+        self._penalty = setting("repetition_penalty", 1.0)
+        self._filters = []
+        if (top_k := setting("top_k", 0)) > 0:
+            self._filters.append(transformers.TopKLogitsWarper(top_k))
+        if (top_p := setting("top_p", 1.0)) < 1:
+            self._filters.append(transformers.TopPLogitsWarper(top_p))
+        if (min_p := setting("min_p", 0.0)) > 0:
+            self._filters.append(transformers.MinPLogitsWarper(min_p))
+
+    def generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
+        """Fill in the sequences' ids, log-probabilities and finish reasons."""
+        with torch.inference_mode():
+            self._generate(batch, abandoned)
+
+    def _generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
+        device, width = self._model.device, max(len(s.prompt) for s in batch)
+        pad = min(self.end_ids, default=0)
+        inputs = torch.tensor([[pad] * (width - len(s.prompt)) + s.prompt for s in batch], device=device)
+        mask = torch.tensor(
+            [[0] * (width - len(s.prompt)) + [1] * len(s.prompt) for s in batch], device=device
+        )
+        positions = (mask.cumsum(-1) - 1).clamp(min=0)
+        live = [(s, torch.Generator(device).manual_seed(s.seed)) for s in batch]
+        cache = None
+        while live and not abandoned.is_set():
+            output = self._model(
+                input_ids=inputs,
+                attention_mask=mask,
+                position_ids=positions,
+                past_key_values=cache,
+                use_cache=True,
+                logits_to_keep=1,
+            )
+            cache = output.past_key_values
+            tokens = self._choose(output.logits[:, -1].float(), live)
+            going = [row for row, (sequence, _) in enumerate(live) if not self._has_ended(sequence)]
+            if len(going) < len(live):  # finished rows leave the batch, so that they cost nothing more
+                live = [live[row] for row in going]
+                rows = torch.tensor(going, device=device, dtype=torch.long)
+                cache.reorder_cache(rows)
+                tokens, mask, positions = tokens[rows], mask[rows], positions[rows]
+            inputs, positions = tokens[:, None], positions[:, -1:] + 1
+            mask = torch.cat([mask, torch.ones_like(inputs)], dim=-1)
+
+    def _choose(self, logits: Any, live: list[tuple[Sequence, Any]]) -> Any:
+        if self._penalty != 1:
+            for row, (sequence, _) in zip(logits, live, strict=True):
+                seen = sequence.prompt + sequence.ids
+                row[seen] = torch.where(row[seen] > 0, row[seen] / self._penalty, row[seen] * self._penalty)
+        logits = logits / (self._temperature or 1.0)
+        logprobs = logits.log_softmax(-1)
+        if self._temperature:
+            for keep in self._filters:
+                logits = keep(None, logits)
+            rows = zip(logits.softmax(-1), live, strict=True)
+            tokens = torch.cat([torch.multinomial(row, 1, generator=dice) for row, (_, dice) in rows])
+        else:
+            tokens = logits.argmax(-1)
+        chosen = logprobs.gather(-1, tokens[:, None])[:, 0]
+        for (sequence, _), token, logprob in zip(live, tokens.tolist(), chosen.tolist(), strict=True):
+            sequence.ids.append(token)
+            sequence.logprobs.append(logprob)
+        return tokens
+
+    def _has_ended(self, sequence: Sequence) -> bool:
+        tail = self._tokenizer.decode(sequence.ids[-4 * max(map(len, self.stop)) :]) if self.stop else ""
+        if sequence.ids[-1] in self.end_ids or any(stop in tail for stop in self.stop):
+            sequence.finish_reason = "stop"
+        elif len(sequence.ids) >= sequence.max_tokens:
+            sequence.finish_reason = "length"
+        return sequence.finish_reason is not None

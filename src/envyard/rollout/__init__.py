@@ -1,0 +1,1 @@
+"""The one rollout loop, and what keeps many of them in flight."""

@@ -1,0 +1,231 @@
+"""One evaluation from start to end: open the environment, the policy and the folder; play; sum up."""
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack, nullcontext
+from pathlib import Path
+from shlex import quote
+from time import monotonic
+
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError, suggest
+from envyard.core.types import Rollout
+from envyard.hub.find import Module
+from envyard.policies.base import Policy
+from envyard.policies.budget import Budgeted
+from envyard.policies.choose import DEFAULT_KEY_VAR, choose_policy
+from envyard.policies.scripted import FunctionPolicy
+from envyard.rollout import settings
+from envyard.rollout.resume import Plan
+from envyard.rollout.scheduler import Scheduler
+from envyard.rollout.settings import EnvLike, ModelLike, Options
+from envyard.runs.envlog import EnvLog
+from envyard.runs.metadata import Metadata
+from envyard.runs.run import Run, RunStopped
+from envyard.runs.secrets import Secrets
+from envyard.runs.store import RunFolder, check_unused, read_metadata, writing_to
+from envyard.runs.summary import Summary, Tally
+from envyard.ui.progress import show_progress
+from envyard.workers.calls import EnvError
+from envyard.workers.connect import connect
+from envyard.workers.handle import Handle
+from envyard.workers.wire import Spec
+from envyard.workers.worker import Limits
+
+log = logging.getLogger("envyard")
+
+ENDLESS_DEFAULT = 100  # tasks taken of an endless split
+
+
+class Evaluation:
+    def __init__(
+        self, env: EnvLike | None, model: ModelLike | None, options: Options, keep_unsaved: bool
+    ) -> None:
+        self._env, self._model, self._options = env, model, options
+        self._unsaved: list[Rollout] | None = [] if keep_unsaved and options.get("save") is False else None
+        self._path: Path | None = None
+        self._folder: RunFolder | None = None
+        self._was: Metadata | None = None
+        self._stack = AsyncExitStack()
+
+    async def run(self) -> Run:
+        settings.load_dotenv()
+        async with self._stack:
+            if (resume := self._options.get("resume")) is None:
+                module = self._begin()
+            elif finished := self._reopen(Path(resume)):
+                return finished
+            else:
+                module = settings.revive(self._run, self._env, self._model)
+            try:
+                handle, policy = await self._open(module)
+            except EnvError as error:
+                cause = error.failure.message if error.failure.error == UsageError.__name__ else error
+                raise UsageError(f"{self._run.env_id}: {cause}") from error
+            return await self._play(handle, policy)
+
+    def _begin(self) -> Module | None:
+        self._run, module = settings.new_run(self._env, self._model, self._options)
+        self._plan = Plan(self._run, None)
+        chosen = self._options.get("output_dir")
+        if self._options.get("save") is not False:
+            self._path = (
+                settings.default_folder(self._run, module) if chosen is None else Path(chosen).expanduser()
+            )
+            with writing_to(self._path):
+                check_unused(self._path)
+        elif chosen is not None:
+            raise UsageError("-o names a folder to save the run in, but --no-save is given.")
+        return module
+
+    def _reopen(self, path: Path) -> Run | None:
+        """Take up a saved run. If it has nothing left to do, that is the result."""
+        read_metadata(path)  # before a lock file is left in what may be no run
+        self._path, self._folder = path, self._lock(path, new=False)
+        was = self._was = read_metadata(path)
+        run = self._run = settings.resumed_run(was, self._env, self._model, self._options)
+        self._plan = Plan(run, self._folder)
+        same = all(
+            getattr(run, n) == getattr(was, n) for n in ("num_examples", "rollouts_per_example", "metric")
+        )
+        if not (
+            same and was.summary and was.summary.scored == was.summary.rollouts and self._plan.is_finished()
+        ):
+            return None
+        sample = next(self._plan.kept(), None)
+        self._folder.tidy()
+        return Run(was.summary, path, sample)
+
+    def _lock(self, path: Path, new: bool) -> RunFolder:
+        folder = RunFolder(path, new)
+        self._stack.callback(folder.close)
+        return folder
+
+    async def _open(self, module: Module | None) -> tuple[Handle, Policy]:
+        """Everything that can be refused is tried before anything is written."""
+        run = self._run
+        secrets = Secrets(
+            run.api_key_var or DEFAULT_KEY_VAR, {"env": run.env_args, "s": run.sampling_args}, run.base_url
+        )
+        env_log = EnvLog(secrets, keep=self._path is not None)
+        source = Spec(module, run.env_args, run.cwd) if module else self._env
+        assert isinstance(source, Spec | Environment)
+        connection = connect(source, run.workers, Limits(run.step_timeout, run.memory_limit), env_log.write)
+        connecting = asyncio.create_task(self._stack.enter_async_context(connection))
+        try:
+            await asyncio.sleep(0)  # the module's process starts, and loads while the policy is imported
+            policy = self._choose_policy()
+            self._stack.push_async_callback(policy.close)
+            handle = await connecting
+        finally:
+            connecting.cancel()
+            await asyncio.gather(connecting, return_exceptions=True)
+        await self._choose_tasks(handle)
+        await policy.start()
+        if self._path:
+            self._folder = self._folder or self._lock(self._path, new=True)
+            self._folder.secrets = secrets
+            run.summary = None
+            self._folder.write_metadata(run)
+            env_log.save_in(self._path)
+        return handle, policy
+
+    def _choose_policy(self) -> Policy:
+        run = self._run
+        if callable(self._model):
+            return FunctionPolicy(self._model)
+        folder = os.path.join(run.cwd, run.model.removeprefix("local:"))
+        model = f"local:{folder}" if run.model.startswith("local:") and os.path.isdir(folder) else run.model
+        return choose_policy(
+            model, run.base_url, run.api_key_var, run.sampling_args, run.retries, run.timeout
+        )
+
+    async def _choose_tasks(self, handle: Handle) -> None:
+        run, about = self._run, handle.description
+        if run.split not in about.splits:
+            raise UsageError(f'{run.env_id} has no split "{run.split}". {suggest(run.split, about.splits)}')
+        if run.model == "oracle" and not about.has_oracle:
+            raise UsageError(f"{run.env_id} has no oracle. Give the environment one with oracle=.")
+        if self._was:
+            await self._plan.check_tasks(handle, self._was)
+        size, asked = about.splits[run.split], run.num_examples
+        if size is None and asked == -1:
+            raise UsageError(
+                f'The split "{run.split}" is endless, so -n -1 would never finish. Give a number.'
+            )
+        if size == 0:
+            raise UsageError(f'The split "{run.split}" of {run.env_id} has no tasks.')
+        if size is not None and asked and asked > size:
+            log.warning('The split "%s" has only %d tasks; taking them all.', run.split, size)
+        run.num_examples = min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT
+        run.tasks_digest = await handle.fingerprint(run.split, run.num_examples)
+        run.has_group_rewards, run.pass_threshold = about.has_group_rewards, about.pass_threshold
+
+    async def _play(self, handle: Handle, policy: Policy) -> Run:
+        run, about = self._run, handle.description
+        tally = self._tally = Tally(
+            run.num_examples or 0,
+            run.rollouts_per_example,
+            run.metric,
+            about.pass_threshold,
+            about.has_summary,
+        )
+        for rollout in self._plan.kept():
+            tally.add(rollout)
+        watched = self._options.get("progress") is not False and not policy.one_at_a_time
+        concurrency = 1 if policy.one_at_a_time else min(run.concurrency, tally.total)
+        if budget := self._options.get("token_budget"):
+            policy = Budgeted(policy, budget)
+        scheduler = Scheduler(handle, policy, run.split, run.seed, self._take)
+        began = monotonic()
+        try:
+            with show_progress(tally, f"{run.env_id}, {run.model}") if watched else nullcontext():
+                await scheduler.run(self._plan.groups(about.single_turn or about.deterministic), concurrency)
+        except UsageError as stop:
+            raise RunStopped(str(stop), self._conclude(tally.summary(), began, stopped=True)) from None
+        except BaseException:
+            self._conclude(tally.summary(), began, stopped=True)
+            if self._path:
+                log.warning("To go on: envyard eval --resume %s", quote(str(self._path)))
+            raise
+        result = self._conclude(await self._summarize(handle), began, stopped=False)
+        if run.metric and tally.scored and run.metric not in result.summary.avg_metrics:
+            hint = suggest(run.metric, result.summary.avg_metrics)
+            raise RunStopped(
+                f'No rollout has the metric "{run.metric}". {hint} Name another with --metric.', result
+            )
+        return result
+
+    def _take(self, rollouts: list[Rollout]) -> None:
+        if self._folder:
+            self._folder.append(rollouts, replacing=bool(self._plan.index))
+        elif self._unsaved is not None:
+            self._unsaved += rollouts
+        for rollout in rollouts:
+            self._tally.add(rollout)
+
+    async def _summarize(self, handle: Handle) -> Summary:
+        summary = self._tally.summary()
+        if self._tally.groups:
+            try:
+                summary.figures.update(await handle.summarize(self._tally.groups))
+            except EnvError as error:
+                log.warning("The environment's own figures are missing: %s", error)
+        return summary
+
+    def _conclude(self, summary: Summary, began: float, stopped: bool) -> Run:
+        tally = self._tally
+        self._run.conclude(summary, monotonic() - began)
+        self._run.tools = (tally.sample and tally.sample.tool_defs) or None
+        if self._unsaved:
+            self._unsaved.sort(key=lambda rollout: (rollout.example_id, rollout.rollout_index))
+        result = Run(summary, self._path, tally.sample, tally.first_error, self._unsaved)
+        if self._folder:
+            try:
+                self._folder.tidy()
+                self._folder.write_metadata(self._run)
+            except UsageError as error:
+                if not stopped:  # else this is the same full disk, and the first reason is the better one
+                    raise RunStopped(str(error), result) from None
+        return result

@@ -1,0 +1,82 @@
+"""Playing an episode from one's own loop."""
+
+from collections.abc import Awaitable
+from typing import Self
+
+from msgspec import convert
+
+from envyard.core.chance import Undisturbed, within
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_assistant
+from envyard.core.plain import plain
+from envyard.core.referee import Referee
+from envyard.core.types import Message, Reply, Score, Step, T, Task
+from envyard.rollout.blocking import wait_for
+
+
+class Game:
+    """One episode, stepped by your own loop, under the same rules as in an evaluation.
+
+    >>> with ey.Game(env, env.task("train", 0)) as game:
+    ...     step = game.reset()
+    ...     while not step.done:
+    ...         step = game.step(my_model(game.messages))
+    ...     reward = game.score().reward
+    """
+
+    def __init__(self, env: Environment, task: Task) -> None:
+        if env.has_group_rewards:
+            raise UsageError(
+                f"{type(env).__name__} has group rewards, which one episode cannot earn. Use ey.evaluate."
+            )
+        self._env, self._task = env, task
+        self._referee = Referee(env, task)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation so far."""
+        return self._referee.transcript.prompt + self._referee.transcript.completion
+
+    def reset(self) -> Step:
+        self.close()
+        self._referee = Referee(self._env, convert(plain(self._task), Task))
+        return self._run(self._referee.reset())
+
+    def step(self, reply: str | Message, finish_reason: str = "stop") -> Step:
+        """Play a turn. Pass `finish_reason="length"` for a reply that was cut off."""
+        message = as_assistant(reply, len(self._referee.transcript.turns))
+        return self._run(self._referee.step(Reply(message, finish_reason)))
+
+    def oracle(self) -> Message:
+        """What the environment's reference player would say now."""
+        return self._run(self._referee.oracle())
+
+    def score(self) -> Score:
+        return self._run(self._referee.score())
+
+    def close(self) -> None:
+        self._run(self._referee.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, call: Awaitable[T]) -> T:
+        """Sync code runs on this thread. A call that pauses goes on in an event loop."""
+
+        async def wait() -> T:
+            return await call
+
+        async def undisturbed() -> T:
+            return await within(Undisturbed(), wait())
+
+        running = undisturbed()
+        try:
+            running.send(None)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        return wait_for(running)

@@ -1,0 +1,77 @@
+"""What is left to do of a run."""
+
+import asyncio
+from collections.abc import Iterator
+from itertools import pairwise
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import digest
+from envyard.core.types import Rollout
+from envyard.rollout.scheduler import Group
+from envyard.runs.metadata import Metadata
+from envyard.runs.store import Line, RunFolder
+from envyard.workers.handle import Handle
+
+
+class Plan:
+    """Sorts a run's rollouts into those to keep and those to do. A new run has no folder yet."""
+
+    def __init__(self, run: Metadata, folder: RunFolder | None) -> None:
+        self._run, self._folder = run, folder
+        self.index = folder.index() if folder else {}
+
+    def _tasks(self) -> Iterator[tuple[int, dict[int, Line], list[int]]]:
+        """Each task with its saved lines, and the rollouts that it needs."""
+        everyone = list(range(self._run.rollouts_per_example))
+        for task in range(self._run.num_examples or 0):
+            lines = {i: self.index[task, i] for i in everyone if (task, i) in self.index}
+            wanted = [i for i in everyone if i not in lines or not lines[i].scored]
+            # A group's rewards belong together only if its lines were written together.
+            if self._run.has_group_rewards and (
+                wanted or any(a.end != b.start for a, b in pairwise(lines.values()))
+            ):
+                wanted = everyone
+            yield task, lines, wanted
+
+    def is_finished(self) -> bool:
+        return not any(wanted for _, _, wanted in self._tasks())
+
+    def kept(self) -> Iterator[Rollout]:
+        if self._folder and self.index:
+            lines = (
+                line for _, saved, wanted in self._tasks() for i, line in saved.items() if i not in wanted
+            )
+            yield from self._folder.read(lines)
+
+    def groups(self, can_replay: bool) -> Iterator[Group]:
+        for task, lines, wanted in self._tasks():
+            played: dict[int, Rollout] = {}
+            if lines and wanted and can_replay and self._folder:
+                saved = self._folder.read(lines[i] for i in wanted if i in lines)
+                played = {r.rollout_index: r for r in saved if r.stop_condition != "error"}
+            if self._run.has_group_rewards and len(played) < len(wanted):
+                played = {}
+            yield Group(task, wanted, played)
+
+    async def check_tasks(self, handle: Handle, was: Metadata) -> None:
+        """Refuse to mix the rollouts of other tasks into a run."""
+        size = handle.description.splits[was.split]
+        count = was.num_examples or 0
+        changed = "The tasks have changed since the run began ({}), so it cannot be resumed. Start a new run."
+        if size is not None and size < count:
+            raise UsageError(changed.format(f"there were {count}, and now are {size}"))
+        if handle.description.has_group_rewards != was.has_group_rewards:
+            raise UsageError(changed.format("in whether they have group rewards"))
+        if was.tasks_digest:
+            if await handle.fingerprint(was.split, count) != was.tasks_digest:
+                raise UsageError(changed.format(f"somewhere among the first {count}"))
+            return
+        assert self._folder is not None
+        saved = {r.example_id: r.task_digest for r in self._folder.read(self.index.values()) if r.task_digest}
+        indices = list(saved)
+        for start in range(0, len(indices), 256):
+            chunk = indices[start : start + 256]
+            tasks = await asyncio.gather(*(handle.task(was.split, index) for index in chunk))
+            for index, task in zip(chunk, tasks, strict=True):
+                if digest(task) != saved[index]:
+                    raise UsageError(changed.format(f"task {index} is another"))

@@ -1,0 +1,91 @@
+"""Keeps a number of rollouts in flight. Each is handed on as it ends: none waits for another."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import derive_seed
+from envyard.core.types import Rollout, Task
+from envyard.policies.base import Policy
+from envyard.policies.budget import OutOfBudget
+from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
+from envyard.rollout.loop import Play, score_group
+from envyard.workers.calls import EnvError
+from envyard.workers.handle import Handle
+
+
+@dataclass(slots=True)
+class Group:
+    """The rollouts wanted of one task. Those in `regrade` have been played, and need only a score."""
+
+    index: int
+    wanted: Sequence[int]
+    regrade: dict[int, Rollout] = field(default_factory=dict)
+    task: Task | None = None
+    plays: dict[int, Play] = field(default_factory=dict)  # held back only for group rewards
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass
+class Scheduler:
+    handle: Handle
+    policy: Policy
+    split: str
+    seed: int | None
+    take: Callable[[list[Rollout]], None]
+
+    async def run(self, groups: Iterable[Group], concurrency: int) -> None:
+        """Raises `UsageError` if the run cannot go on; what has been taken by then stands."""
+        jobs = ((group, index) for group in groups for index in group.wanted)
+        players = [asyncio.create_task(self._player(jobs)) for _ in range(concurrency)]
+        try:
+            stops = await asyncio.gather(*players)
+        finally:
+            for player in players:
+                player.cancel()
+            await asyncio.gather(*players, return_exceptions=True)
+        for stop in filter(None, stops):
+            raise stop
+
+    async def _player(self, jobs: Iterator[tuple[Group, int]]) -> OutOfBudget | None:
+        try:
+            for group, index in jobs:
+                rollouts = await self._roll_out(group, index)
+                if rollouts:
+                    self.take(rollouts)
+                for rollout in rollouts:
+                    if rollout.error and rollout.error.error == UsageError.__name__:
+                        raise UsageError(rollout.error.message)
+        except OutOfBudget as stop:  # the replies that the others wait for are paid for: let them land
+            return stop
+        return None
+
+    async def _roll_out(self, group: Group, index: int) -> list[Rollout]:
+        try:
+            async with group.lock:
+                task = group.task = group.task or await self.handle.task(self.split, group.index)
+        except EnvError as error:
+            return [
+                Rollout(
+                    example_id=group.index, rollout_index=index, error=error.failure, stop_condition="error"
+                )
+            ]
+        play = await self._play(task, group, index)
+        if not self.handle.description.has_group_rewards:
+            return [play.record(group.index, index)]
+        group.plays[index] = play
+        if len(group.plays) < len(group.wanted):
+            return []
+        await score_group(self.handle, [group.plays[i] for i in group.wanted])
+        return [group.plays[i].record(group.index, i) for i in group.wanted]
+
+    async def _play(self, task: Task, group: Group, index: int) -> Play:
+        if saved := group.regrade.get(index):
+            play = Play(self.handle, task)
+            await play.run(ReplayPolicy(saved))
+            if not (play.error and play.error.error == ReplayDiverged.__name__):
+                return play
+        play = Play(self.handle, task)
+        await play.run(self.policy, None if self.seed is None else derive_seed(self.seed, group.index, index))
+        return play

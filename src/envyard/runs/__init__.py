@@ -1,0 +1,1 @@
+"""The run folder, and the statistics of what is in it."""

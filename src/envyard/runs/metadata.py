@@ -1,0 +1,70 @@
+"""`metadata.json`: how a run was made, and how it came out."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from envyard.runs.summary import Summary
+
+FORMAT_VERSION = 1
+
+
+class Metadata(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+
+    # What is measured. Resuming keeps these, but may raise the two counts.
+    env_id: str
+    env_args: dict[str, Any] = {}
+    model: str
+    num_examples: int | None = None  # None until the split's size is known
+    rollouts_per_example: int = 1
+    sampling_args: dict[str, Any] = {}
+    split: str = "eval"
+    seed: int | None = None
+
+    # How it is run. Resuming may change these.
+    base_url: str | None = None
+    api_key_var: str | None = None
+    metric: str | None = None
+    concurrency: int = 32
+    retries: int = 5
+    timeout: float | None = None
+    step_timeout: float = 300.0
+    memory_limit: int = 4096
+    workers: int | None = None
+
+    # Where it came from.
+    env_path: str | None = None  # None for a live object
+    cwd: str = "."
+    date: str = ""
+    version_info: dict[str, str | None] = {}
+    tasks_digest: str | None = None
+    has_group_rewards: bool = False
+    pass_threshold: float = 1.0
+
+    # How it came out. `summary` is None while a run is being written.
+    time: float = 0.0
+    summary: Summary | None = None
+
+    # The same figures where Verifiers' tools look for them. Their `usage` is a mean over rollouts.
+    avg_reward: float | None = None
+    avg_metrics: dict[str, float] = {}
+    avg_error: float | None = None
+    pass_at_k: dict[str, float | None] = {}
+    pass_all_k: dict[str, float | None] = {}
+    usage: dict[str, float] | None = None
+    tools: list[dict[str, Any]] | None = None
+    state_columns: list[str] = []
+
+    def conclude(self, summary: Summary, seconds: float) -> None:
+        self.summary = summary
+        self.time += seconds
+        self.avg_reward, self.avg_metrics = summary.avg_reward, summary.avg_metrics
+        self.pass_at_k, self.pass_all_k = summary.pass_at_k, summary.pass_all_k
+        if done := summary.scored + summary.errors:
+            self.avg_error = summary.errors / done
+            usage = summary.usage
+            self.usage = {
+                "input_tokens": usage.input_tokens / done,
+                "output_tokens": usage.output_tokens / done,
+            }

@@ -1,0 +1,38 @@
+"""What an evaluation gives back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from shlex import quote
+
+from envyard.core.errors import UsageError
+from envyard.core.types import Rollout
+from envyard.runs.store import read_rollouts
+from envyard.runs.summary import Summary
+
+
+@dataclass
+class Run:
+    """`path` is the run's folder, or None if it was not saved."""
+
+    summary: Summary
+    path: Path | None
+    sample: Rollout | None = field(default=None, repr=False)
+    first_error: Rollout | None = field(default=None, repr=False)
+    _rollouts: list[Rollout] | None = field(default=None, repr=False)
+
+    @property
+    def rollouts(self) -> list[Rollout]:
+        """All of them, by task and then by rollout index."""
+        if self._rollouts is None:
+            self._rollouts = read_rollouts(self.path) if self.path else []
+        return self._rollouts
+
+
+class RunStopped(UsageError):
+    """A run ended early. `run` has what was finished, and can be resumed if it was saved."""
+
+    def __init__(self, reason: str, run: Run) -> None:
+        super().__init__(
+            reason + (f" To go on: envyard eval --resume {quote(str(run.path))}" if run.path else "")
+        )
+        self.run = run

@@ -1,0 +1,198 @@
+"""A run folder. Lines are only ever appended, so a run survives being killed at any instant."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import loads
+from envyard.core.types import Rollout
+from envyard.runs.metadata import FORMAT_VERSION, Metadata
+from envyard.runs.secrets import Secrets
+
+METADATA, RESULTS = "metadata.json", "results.jsonl"
+_LOCK, _SPARE = ".lock", ".replacement"
+
+_decode = msgspec.json.Decoder(Rollout).decode
+
+
+class Line(NamedTuple):
+    start: int
+    end: int
+    scored: bool
+
+
+Index = dict[tuple[int, int], Line]
+"""The last line for each (task, rollout). A redone rollout has an earlier one too, until `tidy`."""
+
+
+def read_metadata(path: Path) -> Metadata:
+    file = path / METADATA
+    try:
+        fields = loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if version == FORMAT_VERSION:
+            return msgspec.convert(fields, Metadata)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{path} is not a run folder: it has no {METADATA}.") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file} cannot be read: {error}.") from None
+    if version is None:
+        raise UsageError(f"{path} was not written by envyard: its {METADATA} has no format_version.")
+    raise UsageError(
+        f"{path} has format version {version}, and this envyard reads {FORMAT_VERSION}. Upgrade it."
+    )
+
+
+def _scan(path: Path) -> Iterator[tuple[int, bytes, Rollout | None]]:
+    with suppress(FileNotFoundError), open(path / RESULTS, "rb") as file:
+        start = 0
+        for line in file:
+            try:
+                rollout = _decode(line)
+            except (ValueError, RecursionError):
+                rollout = None
+            yield start, line, rollout if rollout and (rollout.reward is not None or rollout.error) else None
+            start += len(line)
+
+
+def read_rollouts(path: Path) -> list[Rollout]:
+    """One for each task and rollout index that has been written, in order."""
+    latest = {(r.example_id, r.rollout_index): r for _, _, r in _scan(path) if r}
+    return [latest[key] for key in sorted(latest)]
+
+
+def check_unused(path: Path) -> None:
+    """Refuse a folder that a new run must not, or cannot, be written to."""
+    if (path / METADATA).exists():
+        raise UsageError(f"{path} already holds a run. Continue it with --resume, or choose another folder.")
+    if path.is_dir() and {entry.name for entry in path.iterdir()} - {_LOCK, _SPARE}:
+        raise UsageError(f"{path} is not empty. Choose a new folder for the run.")
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"Cannot write the run to {path}: {nearest} is not a writable folder.")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror or error}.") from None
+
+
+class RunFolder:
+    """The one writer of a run, from construction until `close`."""
+
+    def __init__(self, path: Path, new: bool) -> None:
+        from filelock import FileLock, Timeout
+
+        self.path = path
+        self.secrets = Secrets()
+        self._results: Any = None
+        self._size = 0
+        self._untidy = False
+        self._lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
+        with writing_to(path):
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise UsageError(
+                    f"Another process is writing the run in {path}. Wait for it, or end it."
+                ) from None
+            if new:
+                try:
+                    check_unused(path)
+                except UsageError:
+                    self._lock.release()
+                    raise
+
+    def index(self) -> Index:
+        index: Index = {}
+        lines = 0
+        for start, line, rollout in _scan(self.path):
+            lines += 1
+            self._untidy |= not line.endswith(b"\n")
+            if rollout:
+                index[rollout.example_id, rollout.rollout_index] = Line(
+                    start, start + len(line), not rollout.error
+                )
+        self._untidy |= lines > len(index)
+        return index
+
+    def read(self, lines: Iterable[Line]) -> Iterator[Rollout]:
+        with suppress(FileNotFoundError), open(self.path / RESULTS, "rb") as file:
+            for line in lines:
+                file.seek(line.start)
+                yield _decode(file.read(line.end - line.start))
+
+    def append(self, rollouts: list[Rollout], replacing: bool = False) -> None:
+        """Write all of the rollouts or, if the disk is full, none."""
+        data = b"".join([self.secrets.dumps(rollout) + b"\n" for rollout in rollouts])
+        self._untidy |= replacing
+        try:
+            results = self._results or self._open()
+            written = results.write(data)
+            while written < len(data):
+                written += results.write(data[written:])
+        except OSError:
+            with writing_to(self.path / RESULTS):
+                if self._results:
+                    self._results.truncate(self._size)
+                raise
+        self._size += written
+
+    def _open(self) -> Any:
+        results = open(self.path / RESULTS, "ab+", buffering=0)  # noqa: SIM115 - closed by `tidy`
+        self._size = results.seek(0, os.SEEK_END)
+        if self._size and (results.seek(-1, os.SEEK_END), results.read(1))[1] != b"\n":
+            self._size += results.write(b"\n")  # fence off a torn line
+        self._results = results
+        return results
+
+    def write_metadata(self, metadata: Metadata) -> None:
+        self._replace(METADATA, [msgspec.json.format(self.secrets.dumps(metadata)), b"\n"])
+        with writing_to(self.path / RESULTS):
+            open(self.path / RESULTS, "ab").close()
+
+    def tidy(self) -> None:
+        """Leave exactly one line for each rollout. Lines that cannot be read are set aside, not lost."""
+        if self._results:
+            with writing_to(self.path / RESULTS), self._results as results:
+                self._results = None
+                os.fsync(results.fileno())
+        if self._untidy:
+            self._replace(RESULTS, self._current_lines({line.start for line in self.index().values()}))
+            self._untidy = False
+
+    def _current_lines(self, starts: set[int]) -> Iterator[bytes]:
+        for start, line, rollout in _scan(self.path):
+            if start in starts:
+                yield line.rstrip() + b"\n"
+            elif rollout is None and line.strip():
+                with open(self.path / "unreadable.txt", "ab") as aside:
+                    aside.write(line.rstrip() + b"\n")
+
+    def _replace(self, name: str, content: Iterable[bytes]) -> None:
+        spare = self.path / _SPARE
+        with writing_to(self.path / name):
+            try:
+                with open(spare, "wb") as file:
+                    file.writelines(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(spare, self.path / name)
+            finally:
+                spare.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._results:
+            self._results.close()
+        self._lock.release()

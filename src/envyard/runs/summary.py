@@ -1,0 +1,132 @@
+"""A run's figures, gathered as its rollouts arrive."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envyard.core.types import Rollout, Usage
+from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
+
+
+class Slice(Struct, frozen=True):
+    """The scored rollouts that share a tag."""
+
+    scored: int
+    mean: float | None
+    ci95: tuple[float, float] | None
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """What is undefined is None. `ci95`, `pass_at_k` and `by_tag` are of `metric`, if one is named."""
+
+    rollouts: int
+    scored: int
+    errors: int
+    missing: int
+    avg_reward: float | None
+    metric: str | None
+    ci95: tuple[float, float] | None
+    pass_at_k: dict[str, float | None]
+    pass_all_k: dict[str, float | None]
+    avg_metrics: dict[str, float]
+    figures: dict[str, float | None] = {}  # the environment's own
+    by_tag: dict[str, dict[str, Slice]]
+    truncation_rate: float | None
+    usage: Usage  # in all
+    error_counts: dict[str, int]
+
+
+class Tally:
+    """Holds only the tasks that still have rollouts to come, unless `keep_groups` is set."""
+
+    def __init__(
+        self, tasks: int, size: int, metric: str | None, threshold: float, keep_groups: bool
+    ) -> None:
+        self.total = tasks * size
+        self.scored = 0
+        self.errors: Counter[str] = Counter()
+        self.sample: Rollout | None = None
+        self.first_error: Rollout | None = None
+        self.groups: list[list[Rollout]] = []
+        self._size, self._metric, self._threshold, self._keep_groups = size, metric, threshold, keep_groups
+        self._reward_sum = 0.0
+        self._truncated = 0
+        self._usage = Usage()
+        self._metric_sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._open: defaultdict[int, list[Rollout]] = defaultdict(list)
+        self._headline = ClusteredMean()
+        self._by_tag: defaultdict[tuple[str, str], ClusteredMean] = defaultdict(ClusteredMean)
+        self._outcomes: Counter[tuple[int, int]] = Counter()  # tasks, by (rollouts scored, rollouts passed)
+
+    @property
+    def done(self) -> int:
+        return self.scored + self.errors.total()
+
+    @property
+    def avg_reward(self) -> float | None:
+        return self._reward_sum / self.scored if self.scored else None
+
+    def add(self, rollout: Rollout) -> None:
+        self._usage += rollout.token_usage
+        if rollout.reward is None:
+            self.errors[rollout.error.error if rollout.error else "Unscored"] += 1
+            self.first_error = self.first_error or rollout
+        else:
+            self.scored += 1
+            self.sample = self.sample or rollout
+            self._reward_sum += rollout.reward
+            self._truncated += rollout.is_truncated
+            for name, value in rollout.metrics.items():
+                sums = self._metric_sums[name]
+                sums[0] += value
+                sums[1] += 1
+        group = self._open[rollout.example_id]
+        group.append(replace(rollout, prompt=[], completion=[], task_prompt=None, tool_defs=[]))
+        if len(group) == self._size:
+            self._close(rollout.example_id)
+
+    def _close(self, example_id: int) -> None:
+        group = [rollout for rollout in self._open.pop(example_id) if rollout.reward is not None]
+        found = (r.metrics.get(self._metric) if self._metric else r.reward for r in group)
+        if values := [value for value in found if value is not None]:
+            self._headline.add(values)
+            self._outcomes[len(values), sum(value >= self._threshold for value in values)] += 1
+            for tag in group[0].tags.items():
+                self._by_tag[tag].add(values)
+        if group and self._keep_groups:
+            self.groups.append(group)
+
+    def summary(self) -> Summary:
+        """Call when no more rollouts will come."""
+        for example_id in list(self._open):
+            self._close(example_id)
+        by_tag: dict[str, dict[str, Slice]] = {}
+        for (tag, value), mean in sorted(self._by_tag.items(), key=lambda item: item[0]):
+            by_tag.setdefault(tag, {})[value] = Slice(mean.count, mean.mean, mean.ci95())
+        return Summary(
+            rollouts=self.total,
+            scored=self.scored,
+            errors=self.errors.total(),
+            missing=self.total - self.done,
+            avg_reward=self.avg_reward,
+            metric=self._metric,
+            ci95=self._headline.ci95(),
+            pass_at_k=self._at_each_k(pass_at_k),
+            pass_all_k=self._at_each_k(pass_all_k),
+            avg_metrics={name: total / count for name, (total, count) in self._metric_sums.items()},
+            by_tag=by_tag,
+            truncation_rate=self._truncated / self.scored if self.scored else None,
+            usage=self._usage,
+            error_counts=dict(self.errors.most_common()),
+        )
+
+    def _at_each_k(self, estimate: Callable[[int, int, int], float]) -> dict[str, float | None]:
+        """At powers of two and at the group's size, over the tasks that have at least k scored rollouts."""
+        figures: dict[str, float | None] = {}
+        for k in sorted({2**power for power in range(self._size.bit_length())} | {self._size}):
+            usable = {outcome: tasks for outcome, tasks in self._outcomes.items() if outcome[0] >= k}
+            total = sum(estimate(n, passed, k) * tasks for (n, passed), tasks in usable.items())
+            figures[str(k)] = total / sum(usable.values()) if usable else None
+        return figures

@@ -1,0 +1,1 @@
+"""What a person sees. Users' and models' text is always shown as text."""

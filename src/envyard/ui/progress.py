@@ -1,0 +1,78 @@
+"""Progress and notices, on standard error: a live bar in a terminal, plain lines elsewhere."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from time import monotonic
+
+from envyard.runs.summary import Tally
+from envyard.ui.text import printable
+
+_LINE_EVERY = 10.0
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)  # looked up now: a live bar replaces it
+
+
+@contextmanager
+def show_notices() -> Iterator[None]:
+    """Print envyard's log: retries, venv builds, and what a policy had to work around."""
+    log, handler = logging.getLogger("envyard"), _Notices()
+    if log.handlers:  # an outer call, or the user, already has
+        yield
+        return
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+
+
+@contextmanager
+def show_progress(tally: Tally, title: str) -> Iterator[None]:
+    began, done_before = monotonic(), tally.done
+
+    def status() -> str:
+        reward = "-" if tally.avg_reward is None else f"{tally.avg_reward:.3f}"
+        rate = (tally.done - done_before) / max(monotonic() - began, 1e-9)
+        left = timedelta(seconds=round((tally.total - tally.done) / rate)) if rate else "?"
+        return f"{tally.done}/{tally.total}  reward {reward}  errors {tally.errors.total()}  time left {left}"
+
+    def line() -> None:
+        print(status(), file=sys.stderr)
+
+    with ExitStack() as stack:
+        print(printable(f"{title}: {tally.total - tally.done} to play"), file=sys.stderr)
+        live = sys.stderr.isatty()
+        draw = stack.enter_context(_bar(tally, status)) if live else line
+        drawing = asyncio.create_task(_repeat(draw, 0.1 if live else _LINE_EVERY))
+        stack.callback(drawing.cancel)
+        yield
+        draw()
+
+
+async def _repeat(draw: Callable[[], None], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        draw()
+
+
+@contextmanager
+def _bar(tally: Tally, status: Callable[[], str]) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(bar_width=24), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, redirect_stdout=False) as bar:
+        task = bar.add_task(status(), total=tally.total)
+        yield lambda: bar.update(task, description=status(), completed=tally.done, refresh=True)

@@ -1,0 +1,56 @@
+"""The text at the end of a run."""
+
+from collections.abc import Iterator
+
+from envyard.runs.run import Run
+from envyard.runs.summary import Summary
+from envyard.ui.text import printable, shorten, show_message
+
+_SAMPLE_MESSAGES = 16
+_SAMPLE_CHARACTERS = 600
+_TAG_VALUES = 30
+
+
+def show_run(run: Run) -> str:
+    lines = []
+    if sample := run.sample:
+        messages = [show_message(m, _SAMPLE_CHARACTERS) for m in sample.prompt + sample.completion]
+        if len(messages) > _SAMPLE_MESSAGES:
+            half = _SAMPLE_MESSAGES // 2
+            messages[half:-half] = [f"{'':11}[... {len(messages) - 2 * half} messages ...]"]
+        lines += [f"Sample: task {sample.example_id}, reward {_figure(sample.reward)}", *messages, ""]
+    rows = list(_rows(run.summary))
+    if run.first_error and (error := run.first_error.error):
+        message = shorten(" ".join(error.message.split()), 300)
+        rows.append(("first error", f"task {run.first_error.example_id}, {error.error}: {message}"))
+    rows.append(("run", str(run.path or "not saved")))
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(lines + [printable(f"{label:<{width}}  {value}") for label, value in rows])
+
+
+def _figure(value: float | None, interval: tuple[float, float] | None = None) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:.3f}" + (f"  (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+
+
+def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
+    yield "reward", _figure(summary.avg_reward, None if summary.metric else summary.ci95)
+    for name, value in summary.avg_metrics.items():
+        yield f"  {name}", _figure(value, summary.ci95 if name == summary.metric else None)
+    for k, figure in summary.pass_at_k.items():
+        yield f"pass@{k}", _figure(figure)
+    for name, figure in summary.figures.items():
+        yield name, _figure(figure)
+    for tag, slices in summary.by_tag.items():
+        if len(slices) > _TAG_VALUES:
+            yield tag, f"{len(slices)} values; see by_tag in the run's metadata"
+        elif len(slices) > 1:
+            for name, part in slices.items():
+                yield f"{tag}={name}", f"{_figure(part.mean, part.ci95)}  n={part.scored}"
+    yield "scored", f"{summary.scored}/{summary.rollouts}"
+    if summary.errors:
+        yield "errors", ", ".join(f"{count} {name}" for name, count in summary.error_counts.items())
+    if summary.truncation_rate is not None:
+        yield "truncated", f"{summary.truncation_rate:.1%}"
+    yield "tokens", f"{summary.usage.input_tokens:,} in, {summary.usage.output_tokens:,} out"

@@ -1,0 +1,29 @@
+"""Messages as terminal text that cannot drive the terminal."""
+
+import re
+
+from envyard.core.messages import text_of
+from envyard.core.types import Message
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def shorten(text: str, limit: int | None) -> str:
+    if limit is None or len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} [... {len(text) - limit:,} characters ...] {text[-limit // 2 :]}"
+
+
+def show_message(message: Message, limit: int | None = None) -> str:
+    parts = [shorten(text_of(message), limit)]
+    if reasoning := message.get("reasoning_content"):
+        parts.insert(0, f"(reasoning) {shorten(str(reasoning), limit)}")
+    for call in message.get("tool_calls") or ():
+        function = call.get("function", call)
+        parts.append(shorten(f"{function.get('name')}({function.get('arguments')})", limit))
+    body = printable("\n".join(filter(None, parts))).replace("\n", "\n" + " " * 11)
+    return f"{printable(message['role']):>9}  {body}"

@@ -1,0 +1,1 @@
+"""The handle through which the runtime uses an environment, and the places where episodes run."""

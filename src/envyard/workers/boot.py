@@ -1,0 +1,157 @@
+"""What a fresh interpreter runs: load the module, then fork workers on request, or be one."""
+
+import gc
+import os
+import random
+import signal
+import socket
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from envyard.core.environment import Environment
+from envyard.core.types import Failure
+from envyard.hub.load import explain, load_module
+from envyard.workers.host import pack, unpack
+from envyard.workers.keeper import keep, kill
+from envyard.workers.serve import Server
+from envyard.workers.wire import Frames, Launch, Outcome, Ready, Seat, frame, open_slot
+
+_HARMLESS_THREADS = ("tqdm", "fsspec")
+
+
+def main() -> NoReturn:
+    launch: Launch = unpack(bytes.fromhex(sys.stdin.buffer.readline().decode()), Launch)
+    keep(launch.scratch)
+    sock = _connect(launch.seat)
+    random.seed(0)  # a module that shuffles without a seed still gives every process the same tasks
+    try:
+        with _users_warnings() as warned:
+            env = load_module(launch.spec.module, launch.spec.args)
+    except BaseException as error:
+        failure = Failure("UsageError", str(explain(error, launch.spec.module)), Failure.of(error).traceback)
+        sock.sendall(frame(0, int(Outcome.RAISED), pack(failure), 0.0))
+        _exit(1)
+    if launch.fork and _safe_to_fork():
+        _fork_on_request(env, launch, sock, warned)
+    _work(env, launch, launch.seat, sock, warned)
+
+
+@contextmanager
+def _users_warnings() -> Iterator[list[str]]:
+    """What a module warns of while it loads is for the user to see, not only for the log."""
+    warned: list[str] = []
+    show = warnings.showwarning
+
+    def note(message: Any, category: type[Warning], *where: Any) -> None:
+        if category is UserWarning:
+            warned.append(str(message))
+        show(message, category, *where)
+
+    warnings.showwarning = note  # type: ignore[assignment]
+    yield warned
+    warnings.showwarning = show
+
+
+def _connect(seat: Seat) -> socket.socket:
+    if isinstance(seat.address, str):
+        sock = socket.socket(socket.AF_UNIX)
+    else:
+        sock = socket.socket()
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.settimeout(None)
+    sock.connect(seat.address)
+    sock.sendall(seat.token.encode())
+    if hasattr(os, "register_at_fork"):  # a child that kept the socket open would hide this process's death
+        os.register_at_fork(after_in_child=sock.close)
+    return sock
+
+
+def _safe_to_fork() -> bool:
+    """A fork has none of its parent's threads, and cannot use its parent's CUDA context."""
+    others = (t for t in threading.enumerate() if t is not threading.main_thread())
+    if any(not any(name in type(t).__module__ + t.name for name in _HARMLESS_THREADS) for t in others):
+        return False
+    return "torch" not in sys.modules or not sys.modules["torch"].cuda.is_initialized()
+
+
+def _work(env: Environment, launch: Launch, seat: Seat, sock: socket.socket, warned: list[str]) -> NoReturn:
+    try:
+        server = Server(env, sock, open_slot(seat.slot), launch.step_timeout)
+        sock.sendall(frame(0, int(Outcome.DONE), pack(Ready(os.getpid(), False, warned)), 0.0))
+        server.serve()
+    finally:
+        _exit(0)
+
+
+def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warned: list[str]) -> NoReturn:
+    getattr(
+        sys.modules.get("numpy"), "random", None
+    )  # numpy imports it lazily: once here, not in each worker
+    gc.freeze()  # so that collecting does not copy the pages that workers share
+    children: set[int] = set()
+    frames = Frames()
+    signal.signal(signal.SIGTERM, lambda *_: sock.shutdown(socket.SHUT_RD))
+    sock.sendall(frame(0, int(Outcome.DONE), pack(Ready(os.getpid(), True, warned)), 0.0))
+    with suppress(OSError):
+        while data := sock.recv(1 << 16):
+            for number, op, payload, _ in frames.feed(data):
+                if op == "fork":
+                    result = _fork(env, launch, unpack(payload, Seat))
+                    children.add(result)
+                else:
+                    pid = unpack(payload, int)
+                    children.discard(pid)
+                    result = _reap(pid)
+                sock.sendall(frame(number, int(Outcome.DONE), pack(result), 0.0))
+    _dismiss(children)
+    _exit(0)
+
+
+def _fork(env: Environment, launch: Launch, seat: Seat) -> int:
+    sys.stdout.flush()
+    if pid := os.fork():
+        return pid
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if "torch" in sys.modules:
+            sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork
+        _work(env, launch, seat, _connect(seat), [])
+    finally:
+        _exit(1)
+
+
+def _reap(pid: int) -> int:
+    """End a worker and whatever it started, and give its exit code."""
+    kill(-pid)
+    kill(pid)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _dismiss(children: set[int]) -> None:
+    """The run is over or dead: let the workers close their episodes, for a while."""
+
+    def enough(*_: object) -> None:
+        for pid in children:
+            kill(-pid)
+
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGALRM, enough)
+    signal.setitimer(signal.ITIMER_REAL, 1.5)
+    for pid in children:
+        kill(pid, signal.SIGTERM)
+    for pid in list(children):
+        os.waitpid(pid, 0)
+        kill(-pid)
+        children.discard(pid)
+
+
+def _exit(code: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(code)

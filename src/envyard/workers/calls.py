@@ -1,0 +1,52 @@
+"""A call from the handle to a host, the ways it can fail, and what carries it."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from envyard.core.types import Failure
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    op: str
+    payload: bytes
+    worker: Any = None  # where its episode lives; else, once sent, where it went
+    stands_for: str | None = None  # the op whose cost it has, if not its own
+    opens: bool = False  # it leaves an episode in the worker, until `release`
+    replay_cost: float | None = None  # seconds to rebuild its episode elsewhere, if that is allowed
+    spread: bool = False  # it would rather not share a worker
+    alone: bool = False  # it must have a new process
+    busy: float = 0.0  # seconds for which it held the worker
+
+
+class EnvError(Exception):
+    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
+
+    def __init__(self, failure: Failure, exhausted: bool = False) -> None:
+        super().__init__(f"{failure.error}: {failure.message}")
+        self.failure = failure
+        self.exhausted = exhausted
+
+
+class Displaced(Exception):
+    """The call's worker died through no known fault of its own. It is a `suspect` if none was blamed."""
+
+    def __init__(self, reason: str, suspect: bool) -> None:
+        super().__init__(reason)
+        self.suspect = suspect
+
+
+class Revoked(Exception):
+    """The call was stuck behind a slow one and has been withdrawn unrun. Its episode is intact."""
+
+
+class Site(Protocol):
+    """A place where episodes run."""
+
+    def run(self, call: Call) -> Awaitable[bytes]: ...
+
+    def release(self, worker: Any, farewell: Call) -> None:
+        """End an episode with this last call, without waiting for it."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,63 @@
+"""Opening a handle on an environment."""
+
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, chdir
+
+from envyard.core.chance import Chance, Undisturbed
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+from envyard.hub.find import Module
+from envyard.hub.load import explain, load_module
+from envyard.hub.venvs import interpreter_for
+from envyard.workers.calls import Site
+from envyard.workers.handle import Handle
+from envyard.workers.in_process import InProcess
+from envyard.workers.launcher import Launcher
+from envyard.workers.pool import Pool
+from envyard.workers.wire import Spec
+from envyard.workers.worker import Limits
+
+
+class NeedsVenv(UsageError):
+    """The module was to run in this process, but needs another interpreter."""
+
+    def __init__(self, module: Module, python: str) -> None:
+        super().__init__(
+            f"{module.name} needs its own venv, so it cannot run in this process. Leave workers on."
+        )
+        self.python = python
+
+
+@asynccontextmanager
+async def connect(
+    source: Spec | Environment,
+    workers: int | None,
+    limits: Limits,
+    output: Callable[[bytes], None],
+) -> AsyncIterator[Handle]:
+    """A live environment runs in this process, as with `workers=0`. `output` gets what workers print."""
+    site: Site
+    if isinstance(source, Environment):
+        site = InProcess(source)
+    elif workers == 0:
+        site = InProcess(_load_here(source))
+    else:
+        site = Pool(Launcher(source, interpreter_for(source.module), limits.seconds, output), limits, workers)
+    try:
+        if isinstance(site, Pool):
+            await site.start()
+        yield await Handle.open(site)
+    finally:
+        await site.close()
+
+
+def _load_here(spec: Spec) -> Environment:
+    module = spec.module
+    if (python := interpreter_for(module)) != sys.executable:
+        raise NeedsVenv(module, python)
+    try:
+        with Undisturbed(), Chance(0), chdir(spec.cwd):  # as in a worker
+            return load_module(module, spec.args)
+    except (Exception, SystemExit) as error:
+        raise explain(error, module) from error

@@ -1,0 +1,133 @@
+"""The environment's end of the handle. Each public coroutine is a call that can cross a socket."""
+
+import marshal
+from collections.abc import Callable
+from functools import cache
+from typing import Any, get_type_hints
+
+import msgspec
+from msgspec import Struct
+
+from envyard.core.calling import settle
+from envyard.core.chance import Chance, within
+from envyard.core.environment import Environment
+from envyard.core.errors import InfraError
+from envyard.core.plain import derive_seed, digest, plain
+from envyard.core.referee import Referee, checked_score
+from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Transcript
+
+
+class Description(Struct, frozen=True):
+    """What the runtime needs to know of an environment. See `Environment` for the meanings."""
+
+    splits: dict[str, int | None]
+    has_summary: bool
+    forfeit_reward: float | None
+    forfeit_metrics: dict[str, float]
+    pass_threshold: float
+    deterministic: bool
+    isolated: bool
+    single_turn: bool
+    prefill: str | None
+    has_oracle: bool
+    has_levels: bool
+    has_group_rewards: bool
+
+
+class Diverged(InfraError):
+    """Replaying an episode's actions did not give the same observations."""
+
+
+def pack(value: Any) -> bytes:
+    # Unlike JSON and MessagePack, marshal carries every int, float and str as it is.
+    return marshal.dumps(plain(value), 4)
+
+
+def unpack(payload: bytes, kind: Any) -> Any:
+    return msgspec.convert(marshal.loads(payload), kind)
+
+
+@cache
+def signature(op: str) -> tuple[Any, Any]:
+    """The types of a call's arguments and of its result."""
+    *arguments, result = get_type_hints(getattr(Host, op)).values()
+    return tuple[*arguments], result  # type: ignore[valid-type]
+
+
+class Host:
+    def __init__(self, env: Environment, on_progress: Callable[[], None] = lambda: None) -> None:
+        self.env = env
+        self.episodes: dict[int, Referee] = {}
+        self._on_progress = on_progress
+
+    async def dispatch(self, op: str, payload: bytes) -> bytes:
+        return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
+
+    async def describe(self) -> Description:
+        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[2:])
+        return Description(
+            self.env.splits(), type(self.env).summarize is not Environment.summarize, *attributes
+        )
+
+    async def task(self, split: str, index: int, difficulty: int | None) -> Task:
+        with Chance(derive_seed(split, index, difficulty)):
+            return self.env.task(split, index, difficulty)
+
+    async def fingerprint(self, split: str, count: int) -> str | None:
+        return self.env.fingerprint(split, count)
+
+    async def reset(self, key: int, task: Task) -> Step:
+        self.episodes[key] = Referee(self.env, task)
+        return await self.episodes[key].reset()
+
+    async def step(self, key: int, reply: Reply) -> Step:
+        return await self.episodes[key].step(reply)
+
+    async def oracle(self, key: int) -> Message:
+        return await self.episodes[key].oracle()
+
+    async def score(self, key: int, stop_condition: str | None) -> Score:
+        return await self.episodes[key].score(stop_condition)
+
+    async def close(self, key: int) -> None:
+        if referee := self.episodes.pop(key, None):
+            await referee.close()
+
+    async def play_once(self, task: Task, reply: Reply) -> tuple[Step, Score]:
+        return await Referee(self.env, task).play_once(reply)
+
+    async def oracle_once(self, task: Task) -> Message:
+        referee = Referee(self.env, task)
+        try:
+            await referee.reset()
+            return await referee.oracle()
+        finally:
+            await referee.close()
+
+    async def rebuild(
+        self, key: int, task: Task, replies: list[Reply], seen: list[Step], op: str, arguments: list[Any]
+    ) -> Any:
+        """Bring an episode here by replaying it, and then make the call that it was waiting for."""
+        for turn, (reply, expected) in enumerate(zip([None, *replies], seen, strict=True)):
+            step = await (self.reset(key, task) if reply is None else self.step(key, reply))
+            if digest(step) != digest(expected):
+                raise Diverged(
+                    f"The episode's worker was lost, and its replay went otherwise at turn {turn}. "
+                    "If that is to be expected, give the environment deterministic=False."
+                )
+            self._on_progress()
+        return await getattr(self, op)(*msgspec.convert([key, *arguments], signature(op)[0]))
+
+    async def score_group(
+        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+    ) -> list[Score]:
+        async def score() -> list[Score]:
+            return await settle(self.env.score_group(task, transcripts, scores))
+
+        final = [checked_score(each) for each in await within(Chance(task.seed), score())]
+        if len(final) != len(scores):
+            raise ValueError(f"score_group gave {len(final)} scores for {len(scores)} rollouts.")
+        return final
+
+    async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
+        return self.env.summarize(groups)

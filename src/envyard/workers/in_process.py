@@ -1,0 +1,40 @@
+"""Episodes in the caller's own process: no deadlines and no protection, but `breakpoint()` works."""
+
+import asyncio
+import logging
+
+from envyard.core.chance import Undisturbed, within
+from envyard.core.environment import Environment
+from envyard.core.types import Failure
+from envyard.workers.calls import Call, EnvError
+from envyard.workers.host import Host
+
+log = logging.getLogger("envyard")
+
+
+class InProcess:
+    def __init__(self, env: Environment) -> None:
+        self._host = Host(env)
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def run(self, call: Call) -> bytes:
+        call.worker = self
+        await asyncio.sleep(0)  # or a run with no network would never see Ctrl-C
+        try:
+            return await within(Undisturbed(), self._host.dispatch(call.op, call.payload))
+        except (Exception, SystemExit) as error:
+            raise EnvError(Failure.of(error), isinstance(error, MemoryError)) from None
+
+    def release(self, worker: object, farewell: Call) -> None:
+        async def close() -> None:
+            try:
+                await self.run(farewell)
+            except EnvError as error:
+                log.warning("An episode failed to close: %s", error)
+
+        task = asyncio.create_task(close())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._closing)

@@ -1,0 +1,198 @@
+"""Starting and ending worker processes: forks of one that has loaded the module, or fresh interpreters."""
+
+import asyncio
+import logging
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from envyard.core.errors import UsageError
+from envyard.workers.calls import EnvError
+from envyard.workers.host import pack, unpack
+from envyard.workers.link import Link
+from envyard.workers.wire import SLOT_BYTES, TOKEN_BYTES, Launch, Ready, Seat, Spec, open_slot
+
+log = logging.getLogger("envyard")
+
+_BOOT = "from envyard.workers.boot import main; main()"
+
+
+def can_fork() -> bool:
+    """macOS's system libraries are not safe to use after a fork, and Windows has none."""
+    return sys.platform == "linux" and os.environ.get("ENVYARD_START_METHOD") != "spawn"
+
+
+def describe_exit(code: int) -> str:
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-code if code < 0 else code - 128).name}"
+    return f"exited with code {code}"
+
+
+@dataclass
+class Process:
+    link: Link
+    slot: "memoryview[int]"
+    pid: int
+    reap: Callable[[], Awaitable[int]]  # ends it and all that it started, and gives its exit code
+
+
+class Launcher:
+    def __init__(self, spec: Spec, python: str, timeout: float, output: Callable[[bytes], None]) -> None:
+        self.forks = can_fork()
+        self._spec, self._python, self._timeout = spec, python, timeout
+        self._warned: set[str] = set()
+        self._last_words = b""
+        self._output = output
+        self._scratch = tempfile.mkdtemp(prefix="envyard-")
+        self._keepers: dict[subprocess.Popen[bytes], threading.Thread] = {}
+        self._links: set[Link] = set()
+        self._template: Process | None = None
+        self._answers: dict[tuple[Link, int], asyncio.Future[int]] = {}
+        self._loading = asyncio.Lock()
+
+    async def start(self) -> Process:
+        """A new worker that is ready for calls. Raises `UsageError` if the module does not load."""
+        async with self._loading:
+            if self.forks and (self._template is None or self._template.link.closed.done()):
+                process, self.forks = await self._launch()
+                if not self.forks:
+                    return process
+                self._adopt_template(process)
+        return await self._fork() if self.forks else (await self._launch())[0]
+
+    async def close(self) -> None:
+        for link in self._links:
+            link.transport.close()
+        await asyncio.gather(*map(self._dismiss, list(self._keepers)))
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    async def _launch(self) -> tuple[Process, bool]:
+        listener, seat = self._seat()
+        env = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONUNBUFFERED": "1"}
+        env["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+        if not env["PYTHONHASHSEED"].isdigit():
+            env["PYTHONHASHSEED"] = "0"
+        with listener:
+            keeper = subprocess.Popen(
+                [self._python, "-P", "-c", _BOOT],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=self._spec.cwd,
+                env=env,
+                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers in order
+            )
+            self._keepers[keeper] = threading.Thread(target=self._read, args=[keeper.stdout], daemon=True)
+            self._keepers[keeper].start()
+            launch = Launch(self._spec, seat, self.forks, self._timeout, self._scratch)
+            assert keeper.stdin is not None
+            with suppress(OSError):
+                keeper.stdin.write(pack(launch).hex().encode() + b"\n")
+                keeper.stdin.flush()
+            return await self._greet(listener, seat, lambda: self._dismiss(keeper), keeper.poll)
+
+    async def _fork(self) -> Process:
+        template = self._template
+        assert template is not None
+        listener, seat = self._seat()
+        with listener:
+            pid = await self._ask(template.link, "fork", seat)
+            process, _ = await self._greet(
+                listener,
+                seat,
+                lambda: self._ask(template.link, "reap", pid),
+                lambda: pid if pid < 0 else None,
+            )
+        return process
+
+    def _seat(self) -> tuple[socket.socket, Seat]:
+        token = os.urandom(TOKEN_BYTES // 2).hex()
+        descriptor, slot = tempfile.mkstemp(dir=self._scratch)
+        with open(descriptor, "wb") as file:
+            file.write(bytes(SLOT_BYTES))
+        if self.forks and len(os.fsencode(slot)) < 100:  # the most that a Unix socket's path can hold
+            listener = socket.create_server(slot + ".s", family=socket.AF_UNIX)
+        else:
+            listener = socket.create_server(("127.0.0.1", 0))
+        listener.setblocking(False)
+        return listener, Seat(listener.getsockname(), token, slot)
+
+    async def _greet(
+        self, listener: socket.socket, seat: Seat, reap: Callable[[], Awaitable[int]], poll: Callable[[], Any]
+    ) -> tuple[Process, bool]:
+        accepting = asyncio.create_task(self._accept(listener, seat))
+        try:
+            while not accepting.done() and poll() is None:
+                await asyncio.wait([accepting], timeout=0.2)
+        finally:
+            accepting.cancel()
+        ready = await accepting.result().ready if accepting.done() else None
+        if isinstance(ready, Ready):
+            for warning in ready.warnings:
+                if warning not in self._warned:
+                    self._warned.add(warning)
+                    log.warning("%s", warning)
+            process = Process(accepting.result(), open_slot(seat.slot), ready.pid, reap)
+            for path in (seat.slot, seat.slot + ".s"):
+                with suppress(OSError):
+                    os.unlink(path)
+            return process, ready.forks
+        code = await reap()
+        if isinstance(ready, EnvError):
+            raise UsageError(ready.failure.message)
+        said = self._last_words.decode(errors="replace").strip()[:300]
+        raise UsageError(
+            f"{self._spec.module.name} failed to load: its process {describe_exit(code)}. {said}"
+        )
+
+    async def _accept(self, listener: socket.socket, seat: Seat) -> Link:
+        loop = asyncio.get_running_loop()
+        while True:
+            sock, _ = await loop.sock_accept(listener)
+            with suppress(OSError):
+                if await asyncio.wait_for(loop.sock_recv(sock, TOKEN_BYTES), 5) == seat.token.encode():
+                    break
+            sock.close()
+        _, link = await loop.connect_accepted_socket(Link, sock)
+        self._links.add(link)
+        link.closed.add_done_callback(lambda _: self._links.discard(link))
+        return link
+
+    def _adopt_template(self, template: Process) -> None:
+        def on_reply(number: int, _: int, payload: bytes, __: float) -> None:
+            self._answers.pop((template.link, number)).set_result(unpack(payload, int))
+
+        template.link.on_reply = on_reply
+        self._template = template
+
+    async def _ask(self, template: Link, op: str, value: Any) -> int:
+        """The template's answer; -9 if it has been killed."""
+        answer = self._answers[template, template.send(op, pack(value))] = asyncio.Future()
+        waits: list[asyncio.Future[Any]] = [answer, template.closed]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        return answer.result() if answer.done() else -9
+
+    async def _dismiss(self, keeper: subprocess.Popen[bytes]) -> int:
+        assert keeper.stdin is not None
+        with suppress(OSError, ValueError), keeper.stdin:
+            keeper.stdin.write(b".")
+        while keeper.poll() is None:
+            await asyncio.sleep(0.002)
+        if reader := self._keepers.pop(keeper, None):
+            reader.join(1)
+        return keeper.returncode
+
+    def _read(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(1 << 20):
+                self._last_words = line
+                self._output(line)

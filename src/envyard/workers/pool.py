@@ -1,0 +1,267 @@
+"""A pool of worker processes that starts with one, grows when they block, and replaces those that die."""
+
+import asyncio
+import logging
+import os
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Coroutine
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from envyard.core.errors import UsageError
+from envyard.core.types import Failure
+from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.workers.host import unpack
+from envyard.workers.launcher import Launcher, describe_exit
+from envyard.workers.wire import Outcome
+from envyard.workers.worker import STALLED_AFTER, Job, Limits, Worker
+
+log = logging.getLogger("envyard")
+
+_TICK = 0.02
+_MOVE_AFTER = 0.3  # replaying an episode elsewhere is dearer than resending a call, so it waits longer
+_CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Pool:
+    def __init__(self, launcher: Launcher, limits: Limits, cap: int | None = None) -> None:
+        self._launcher = launcher
+        self._limits = limits
+        self._cap = cap or 0
+        self._shared: list[Worker] = []  # those that take any call
+        self._all: set[Worker] = set()
+        self._backlog: deque[Job] = deque()
+        self._starting = 0
+        self._cost: defaultdict[str, float] = defaultdict(lambda: 1e-4)  # recent seconds a call, by op
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
+        self._last_tick = monotonic()
+        self._timer = self._loop.call_later(_TICK, self._tick)
+
+    async def start(self) -> None:
+        self._shared.append(await self._hire(exclusive=False))
+        self._cap = self._cap or (max(64, _CPUS) if self._launcher.forks else min(16, max(4, _CPUS)))
+        self._leases = asyncio.Semaphore(self._cap)
+
+    def run(self, call: Call) -> Awaitable[bytes]:
+        job = Job(call, self._loop.create_future(), pinned=call.worker is not None)
+        if job.pinned:
+            self._send(call.worker, job)
+        elif call.alone:
+            self._spawn(self._run_alone(job))
+        else:
+            self._enqueue(job)
+        return job.future
+
+    def release(self, worker: Worker, farewell: Call) -> None:
+        def closed(future: "asyncio.Future[bytes]") -> None:
+            worker.episodes -= 1
+            if isinstance(error := future.exception(), EnvError):
+                log.warning("An episode failed to close: %s", error)
+            if worker.exclusive:
+                worker.dismiss()
+
+        if worker in self._all:
+            asyncio.ensure_future(self.run(farewell)).add_done_callback(closed)
+
+    async def close(self) -> None:
+        self._cap = 0
+        self._backlog.clear()
+        try:
+            while self._all:
+                for worker in self._all:
+                    # Cleanups that are on their way get to finish, unless they wait behind something else.
+                    if worker.stalled or not any(job.call.op == "close" for job in worker.jobs.values()):
+                        worker.dismiss()
+                await asyncio.sleep(0.002)
+        finally:
+            self._timer.cancel()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._launcher.close()
+
+    # Sending
+
+    def _enqueue(self, job: Job) -> None:
+        job.queued_at = monotonic()
+        self._backlog.append(job)
+        self._pump()
+
+    def _pump(self) -> None:
+        while self._backlog:
+            job = self._backlog[0]
+            if not job.future.done():
+                worker = self._free_worker(job.call)
+                if worker is None:
+                    return
+                self._send(worker, job)
+            self._backlog.popleft()
+
+    def _free_worker(self, call: Call) -> Worker | None:
+        """A worker takes as many calls as it should get through before it would count as stalled."""
+        must_be_empty = call.spread and len(self._shared) < self._cap
+        best = None
+        for worker in self._shared:
+            if worker.ending or worker.stalled or worker.load >= STALLED_AFTER:
+                continue
+            if must_be_empty and worker.episodes:
+                continue
+            if best is None or (worker.load, worker.episodes) < (best.load, best.episodes):
+                best = worker
+        return best
+
+    def _send(self, worker: Worker, job: Job) -> None:
+        if worker not in self._all:
+            job.future.set_exception(Displaced("The episode's worker died between its turns.", suspect=False))
+            return
+        job.estimate = self._cost[job.call.stands_for or job.call.op]
+        worker.send(job)
+
+    async def _run_alone(self, job: Job) -> None:
+        await self._leases.acquire()
+        try:
+            worker = await self._hire(exclusive=True)
+        except (UsageError, OSError) as error:
+            self._leases.release()
+            _fail(job, _cannot_start(error))
+            return
+        if job.future.done():
+            worker.dismiss()
+            return
+        self._send(worker, job)
+        if not job.call.opens:
+            job.future.add_done_callback(lambda _: worker.dismiss())
+
+    # Receiving
+
+    def _on_reply(self, worker: Worker, number: int, outcome: int, payload: bytes, busy: float) -> None:
+        job = worker.take(number)
+        if job is None:
+            return
+        if outcome == Outcome.SKIPPED:
+            self._withdraw(worker, job)
+            return
+        job.call.busy = busy
+        self._note_cost(job, busy)
+        if outcome != Outcome.DONE:
+            _fail(job, EnvError(unpack(payload, Failure), exhausted=outcome == Outcome.EXHAUSTED))
+        elif not job.future.done():
+            job.future.set_result(payload)
+        if self._backlog:
+            self._pump()
+
+    def _note_cost(self, job: Job, seconds: float) -> None:
+        op = job.call.stands_for or job.call.op
+        self._cost[op] += (min(seconds, 0.3) - self._cost[op]) / 4
+
+    def _withdraw(self, worker: Worker, job: Job) -> None:
+        if job.pinned:
+            _fail(job, Revoked())
+        else:
+            worker.episodes -= job.call.opens
+            job.call.worker = None
+            self._enqueue(job)
+
+    async def _bury(self, worker: Worker) -> None:
+        """Fail the call that killed a worker, and tell the others to go elsewhere."""
+        await asyncio.shield(worker.process.link.closed)
+        worker.ending = True
+        running = worker.running
+        try:
+            code = await worker.process.reap()
+        finally:
+            self._all.discard(worker)
+        if worker.exclusive:
+            self._leases.release()
+        else:
+            self._shared.remove(worker)
+        crash = Failure("WorkerCrash", f"The environment's process {describe_exit(code)}.")
+        culprit, failure = worker.verdict or (running, crash)
+        innocent = set(worker.queued())
+        for job in worker.jobs.values():
+            if job is culprit or (worker.exclusive and (culprit is None or not job.pinned)):
+                _fail(job, EnvError(failure, exhausted=True))
+            else:
+                suspect = culprit is None and (job not in innocent or len(innocent) == len(worker.jobs))
+                _fail(
+                    job, Displaced(f"A worker that this episode shared was lost: {failure.message}", suspect)
+                )
+
+    # Growing
+
+    def _tick(self) -> None:
+        now = monotonic()
+        # If this process was itself suspended or busy, the workers are not to blame for the gap.
+        elapsed, self._last_tick = min(now - self._last_tick, 0.25), now
+        self._timer = self._loop.call_later(_TICK, self._tick)
+        for worker in self._all:
+            worker.watch(elapsed)
+        for worker in self._shared:
+            if worker.stalled and not worker.ending:
+                self._relieve(worker)
+        self._pump()
+        if (
+            self._backlog
+            and not self._starting
+            and (now - self._backlog[0].queued_at > _TICK or not self._shared)
+        ):
+            self._starting = min(len(self._backlog), max(1, len(self._shared)), self._room())
+            for _ in range(self._starting):
+                self._spawn(self._grow())
+
+    def _relieve(self, worker: Worker) -> None:
+        """Take back the calls that wait behind a slow one, if they would be better off elsewhere."""
+        queued = worker.queued()
+        if not queued:
+            return
+        if running := worker.running:
+            self._note_cost(running, 0.3)
+        costs = [job.call.replay_cost for job in queued if job.pinned and job.call.replay_cost is not None]
+        if costs:
+            worthwhile = worker.stuck > max(_MOVE_AFTER, min(costs))
+            if not worthwhile or not (self._room() or any(not other.jobs for other in self._shared)):
+                return
+        for job in worker.revoke():
+            self._withdraw(worker, job)
+
+    def _room(self) -> int:
+        """How many workers may be added. More that compute would only make each other miss deadlines."""
+        computing = sum(worker.uses_cpu() for worker in self._shared if worker.jobs)
+        room = self._cap - len(self._shared)
+        return max(0, min(room, 2 * _CPUS - computing) if computing else room)
+
+    async def _grow(self) -> None:
+        try:
+            self._shared.append(await self._hire(exclusive=False))
+        except (UsageError, OSError) as error:
+            if self._shared:
+                self._cap = len(self._shared)
+                log.warning("The pool stays at %d workers: %s", self._cap, error)
+            while self._backlog and not self._shared:
+                _fail(self._backlog.popleft(), _cannot_start(error))
+        finally:
+            self._starting -= 1
+        self._pump()
+
+    async def _hire(self, exclusive: bool) -> Worker:
+        worker = Worker(await self._launcher.start(), self._limits, exclusive)
+        worker.process.link.on_reply = partial(self._on_reply, worker)
+        self._all.add(worker)
+        self._spawn(self._bury(worker))
+        return worker
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _fail(job: Job, error: Exception) -> None:
+    if not job.future.done():
+        job.future.set_exception(error)
+
+
+def _cannot_start(error: Exception) -> EnvError:
+    return EnvError(Failure("UsageError", f"No new worker could be started: {error}"))

@@ -1,0 +1,184 @@
+"""A worker's loop: take calls off the socket, run them on the main thread, answer each at once."""
+
+import signal
+import socket
+from collections.abc import Coroutine
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from envyard.core.chance import within
+from envyard.core.environment import Environment
+from envyard.core.errors import OUT_OF_TIME
+from envyard.core.types import Failure
+from envyard.workers.host import Host, pack
+from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Outcome, frame
+
+if TYPE_CHECKING:
+    import asyncio
+
+_HEARTBEAT = 0.1
+_CANCEL_GRACE = 2.0
+
+
+class Dismissed(SystemExit):
+    """Raised wherever the worker happens to be when it is told to stop."""
+
+
+class _Running:
+    """One call. Entered for each stretch in which it holds the main thread."""
+
+    def __init__(self, server: "Server", number: int, op: str) -> None:
+        self.server = server
+        self.number = number
+        self.op = op
+        self.busy = 0.0
+        self.timed_out = False
+        # Time for which other calls hold the thread is queueing, and does not count against this one.
+        self._origin = perf_counter() - server.busy
+
+    def elapsed(self) -> float:
+        return perf_counter() - self.server.busy + self.busy - self._origin
+
+    def __enter__(self) -> None:
+        self.server.closing = self.op == "close"
+        self.server.beat()
+        self.server.slot[RUNNING] = self.number
+        self._since = perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        spent = perf_counter() - self._since
+        self.busy += spent
+        self.server.busy += spent
+        self.server.slot[RUNNING] = LEAVING if self.server.leaving else 0
+        self.server.beat()
+
+
+class Server:
+    """Sync calls never meet an event loop. One is made when a call first waits, and runs between calls."""
+
+    def __init__(
+        self, env: Environment, sock: socket.socket, slot: "memoryview[int]", timeout: float
+    ) -> None:
+        self.slot = slot
+        self.busy = 0.0
+        self.closing = False
+        self._host = Host(env, self.beat)
+        self._socket = sock
+        self._timeout = timeout
+        self.leaving = False
+        self._readable = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._waiting: dict[_Running, asyncio.Task[None]] = {}
+
+    def beat(self) -> None:
+        self.slot[BEAT] += 1
+
+    def serve(self) -> None:
+        frames = Frames()
+        signal.signal(signal.SIGTERM, self._dismiss)
+        try:
+            while not self.leaving and (data := self._receive()):
+                for number, op, payload, movable in frames.feed(data):
+                    self.slot[STARTED] = number
+                    if movable and number <= self.slot[REVOKED]:
+                        self._socket.sendall(frame(number, int(Outcome.SKIPPED), b"", 0.0))
+                    elif not self.leaving:
+                        self._start(_Running(self, number, op), payload)
+        except (Dismissed, OSError):
+            pass
+        self.leaving = True
+        self._leave()
+
+    def _dismiss(self, *_: object) -> None:
+        interrupt = not self.leaving and not (self.closing and self.slot[RUNNING])
+        self.leaving = True
+        if interrupt:
+            raise Dismissed
+
+    def _receive(self) -> bytes:
+        while self._loop and not self._readable and not self.leaving:
+            self._loop.run_forever()
+        self._readable = False
+        return b"" if self.leaving else self._socket.recv(1 << 18)
+
+    def _start(self, call: _Running, payload: bytes) -> None:
+        coroutine = self._answer(call, payload)
+        try:
+            coroutine.send(None)
+        except StopIteration:
+            if not self._waiting and hasattr(signal, "alarm"):
+                signal.alarm(0)  # one left set would go off in another episode
+        else:
+            self._waiting[call] = self._event_loop().create_task(coroutine)
+
+    async def _answer(self, call: _Running, payload: bytes) -> None:
+        try:
+            outcome, result = Outcome.DONE, await within(call, self._host.dispatch(call.op, payload))
+        except BaseException as error:  # sys.exit and KeyboardInterrupt too: they are the episode's own
+            outcome = Outcome.EXHAUSTED if isinstance(error, MemoryError) else Outcome.RAISED
+            result = pack(Failure.of(error))
+            if call.timed_out and not isinstance(error, Exception):
+                outcome, result = Outcome.EXHAUSTED, self._overdue()
+        self._waiting.pop(call, None)
+        self._send(call, outcome, result)
+
+    def _send(self, call: _Running, outcome: Outcome, result: bytes) -> None:
+        # After a dismissal, a result may be no more than a bare `except` swallowing it.
+        if not self.leaving:
+            self._socket.sendall(frame(call.number, int(outcome), result, call.busy))
+
+    def _overdue(self) -> bytes:
+        return pack(Failure("StepTimeout", f"The environment took more than {self._timeout:g} s."))
+
+    def _event_loop(self) -> "asyncio.AbstractEventLoop":
+        if self._loop is None:
+            import asyncio
+
+            self._loop = asyncio.SelectorEventLoop()
+            self._loop.add_reader(self._socket, self._on_readable)
+            self._loop.call_soon(self._tick)
+        return self._loop
+
+    def _on_readable(self) -> None:
+        self._readable = True
+        self._event_loop().stop()
+
+    def _tick(self) -> None:
+        """Show that the loop is turning, and end the calls that have waited too long."""
+        if self.leaving:
+            self._event_loop().stop()
+            return
+        self.beat()
+        for call, task in list(self._waiting.items()):
+            if call.elapsed() > self._timeout and not call.timed_out:
+                call.timed_out = task.cancel(OUT_OF_TIME)
+            elif call.elapsed() > self._timeout + _CANCEL_GRACE and self._waiting.pop(call):
+                self._send(call, Outcome.EXHAUSTED, self._overdue())
+        self._event_loop().call_later(_HEARTBEAT, self._tick)
+
+    def _leave(self) -> None:
+        """Close every episode that is still open."""
+        self.slot[RUNNING] = LEAVING
+        for call, task in self._waiting.items():
+            if call.op != "close":
+                task.cancel()
+        for task in list(self._waiting.values()):
+            self._finish(task)
+        for key in list(self._host.episodes):
+            self.beat()
+            closing: Coroutine[Any, Any, None] = self._host.close(key)
+            try:
+                closing.send(None)
+            except StopIteration:
+                continue
+            except BaseException as error:
+                print(Failure.of(error).traceback)
+            else:
+                self._finish(self._event_loop().create_task(closing))
+
+    def _finish(self, task: "asyncio.Task[None]") -> None:
+        loop = self._event_loop()
+        loop.remove_reader(self._socket)
+        task.add_done_callback(lambda _: loop.stop())
+        while not task.done():
+            loop.run_forever()

@@ -1,0 +1,96 @@
+"""What a worker and its parent share: frames on a socket, and a few numbers in memory."""
+
+import marshal
+import mmap
+import struct
+from enum import IntEnum
+from typing import Any
+
+from msgspec import Struct
+
+from envyard.hub.find import Module
+
+TOKEN_BYTES = 32
+
+_LENGTH = struct.Struct("<I")
+
+
+class Seat(Struct, frozen=True):
+    """Where a new process finds its parent."""
+
+    address: str | tuple[str, int]
+    token: str
+    slot: str
+
+
+class Spec(Struct, frozen=True):
+    """An environment as the runtime holds it. Paths among `args` are relative to `cwd`."""
+
+    module: Module
+    args: dict[str, Any]
+    cwd: str = "."
+
+
+class Launch(Struct, frozen=True):
+    """All that a fresh interpreter is told."""
+
+    spec: Spec
+    seat: Seat
+    fork: bool
+    step_timeout: float
+    scratch: str
+
+
+class Ready(Struct, frozen=True):
+    """A process's first words. One that `forks` makes workers; any other is one."""
+
+    pid: int
+    forks: bool = False
+    warnings: list[str] = []
+
+
+class Outcome(IntEnum):
+    """A reply is (call number, outcome, payload, seconds busy). Number 0 says that the process is ready."""
+
+    DONE = 0
+    RAISED = 1
+    EXHAUSTED = 2
+    SKIPPED = 3
+
+
+def frame(*parts: Any) -> bytes:
+    body = marshal.dumps(parts, 4)
+    return _LENGTH.pack(len(body)) + body
+
+
+class Frames:
+    """Cuts a stream of bytes into frames."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Any]:
+        buffer, start, frames = self._buffer, 0, []
+        buffer += data
+        while len(buffer) >= start + _LENGTH.size:
+            end = start + _LENGTH.size + _LENGTH.unpack_from(buffer, start)[0]
+            if end > len(buffer):
+                break
+            frames.append(marshal.loads(buffer[start + _LENGTH.size : end]))
+            start = end
+        del buffer[:start]
+        return frames
+
+
+# A slot is an array of integers that the parent can read even while the worker spins in C.
+RUNNING = 0  # the call that holds the main thread; 0 for none, LEAVING while closing episodes to exit
+BEAT = 1  # goes up with each sign of life; it is no time, since environments may freeze the clock
+STARTED = 2  # the last call taken off the queue
+REVOKED = 3  # written by the parent: calls up to this number that may move are to be skipped
+SLOT_BYTES = 4 * 8
+LEAVING = -1
+
+
+def open_slot(path: str) -> "memoryview[int]":
+    with open(path, "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), SLOT_BYTES)).cast("q")
