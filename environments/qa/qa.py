@@ -13,7 +13,8 @@ def normalise(text: str) -> str:
     """Forgives case, spacing, quotes and a full stop; not signs, inner punctuation or leading zeros."""
     text = re.sub(r"<\|\w+\|>|\\(?:text|mathrm|textbf)\{([^{}]*)\}", r"\1", text)
     text = " ".join(unicodedata.normalize("NFC", text).casefold().replace("’", "'").replace("−", "-").split())
-    bare = text.rstrip(" .!\"'“”`*").lstrip(" \"'“”‘`*").removeprefix("the ")
+    bare = text.rstrip(" .\"'“”`*").lstrip(" \"'“”‘`*").removeprefix("the ")
+    bare = re.sub(r"(?<=[^\W\d]{2})!$", "", bare)  # after a number it is a factorial
     if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", bare):
         bare = bare.replace(",", "")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", bare) or text

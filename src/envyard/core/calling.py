@@ -1,12 +1,15 @@
 """Calling authors' functions, which are sync or async and ask for their arguments by name."""
 
 import inspect
+import os
 import types
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Any, cast
 
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import MaybeAsync, T
+
+_CORE = os.path.dirname(__file__) + os.sep
 
 
 @types.coroutine
@@ -19,8 +22,10 @@ async def settle(value: MaybeAsync[T]) -> T:
     if not hasattr(value, "__await__"):
         return value
     # Workers start each call outside any event loop, where sync code is fastest and free to use
-    # asyncio.run. This pause is their cue to move the call into one.
-    await _pause()
+    # asyncio.run. This pause is their cue to move the call into one. The core's own coroutines need
+    # none, as they wait only through this function.
+    if not (inspect.iscoroutine(value) and value.cr_code.co_filename.startswith(_CORE)):
+        await _pause()
     return cast(T, await value)
 
 

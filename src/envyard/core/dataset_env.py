@@ -128,11 +128,9 @@ class DatasetEpisode(Episode):
 
     async def score(self, transcript: Transcript) -> Score:
         env = self.env
+        score = await env.rubric.score(reward_inputs(self.task, transcript, self.state, env.parser))
         state = _portable(self.state) if env.has_group_rewards else None
-        from_steps = Score(sum(turn.reward for turn in transcript.turns), state=state)
-        return from_steps + await env.rubric.score(
-            reward_inputs(self.task, transcript, self.state, env.parser)
-        )
+        return Score(sum(turn.reward for turn in transcript.turns), state=state) + score
 
     async def oracle(self) -> str | Message | None:
         if self.env._oracle is None:

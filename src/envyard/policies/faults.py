@@ -100,7 +100,7 @@ class Refusal(Exception):
         """A smaller `max_tokens` to try, or None if the prompt alone is too long."""
         window, prompt = _WINDOW.search(self.text), _PROMPT.search(self.text)
         if cap := _OUTPUT_CAP.search(self.text):
-            room = int(cap[1])
+            room = int(cap[1]) if int(cap[1]) < asked else asked // 2
         elif window and prompt:
             room = int(window[1]) - int(prompt[2]) - sum(map(int, _FUNCTIONS.findall(self.text)))
             if prompt[1] or room >= asked:  # the server stopped counting, or wants a token to spare

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ class Sequence:
 class Sampler:
     def __init__(self, model: Any, tokenizer: Any, sampling: dict[str, Any]) -> None:
         self._model, self._tokenizer = model, tokenizer
+        # transformers renamed it within version 5.
+        self._cache_name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         defaults = model.generation_config
         eos = defaults.eos_token_id
         self.end_ids = {tokenizer.eos_token_id, *(eos if isinstance(eos, list) else [eos])} - {None}
@@ -62,11 +65,11 @@ class Sampler:
                 input_ids=inputs,
                 attention_mask=mask,
                 position_ids=positions,
-                past_key_values=cache,
                 use_cache=True,
                 logits_to_keep=1,
+                **{self._cache_name: cache},
             )
-            cache = output.past_key_values
+            cache = output[self._cache_name]
             tokens = self._choose(output.logits[:, -1].float(), live)
             going = [row for row, (sequence, _) in enumerate(live) if not self._has_ended(sequence)]
             if len(going) < len(live):  # finished rows leave the batch, so that they cost nothing more

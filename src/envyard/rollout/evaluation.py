@@ -105,7 +105,7 @@ class Evaluation:
     async def _open(self, module: Module | None) -> tuple[Handle, Policy]:
         """Everything that can be refused is tried before anything is written."""
         run = self._run
-        secrets = Secrets(
+        secrets = self._secrets = Secrets(
             run.api_key_var or DEFAULT_KEY_VAR, {"env": run.env_args, "s": run.sampling_args}, run.base_url
         )
         env_log = EnvLog(secrets, keep=self._path is not None)
@@ -220,7 +220,8 @@ class Evaluation:
         self._run.tools = (tally.sample and tally.sample.tool_defs) or None
         if self._unsaved:
             self._unsaved.sort(key=lambda rollout: (rollout.example_id, rollout.rollout_index))
-        result = Run(summary, self._path, tally.sample, tally.first_error, self._unsaved)
+        shown = [rollout and self._secrets.without(rollout) for rollout in (tally.sample, tally.first_error)]
+        result = Run(summary, self._path, shown[0], shown[1], self._unsaved)
         if self._folder:
             try:
                 self._folder.tidy()

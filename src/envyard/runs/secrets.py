@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import msgspec
+
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps, loads
+from envyard.core.types import Rollout
 
 _SECRET_NAME = re.compile(
     r"(api[_-]?key|access_key|secret_key|secret|password|(auth|access|api|hf|hub|github)_token|authorization)$",
@@ -60,6 +63,9 @@ class Secrets:
         if any(secret in line for secret in self._in_json):
             return dumps(_each_text(loads(line), self.hide))
         return line
+
+    def without(self, rollout: Rollout) -> Rollout:
+        return msgspec.json.decode(self.dumps(rollout), type=Rollout)
 
 
 def reveal(value: Any) -> Any:

@@ -96,9 +96,9 @@ class Server:
             raise Dismissed
 
     def _receive(self) -> bytes:
+        self._readable = False
         while self._loop and not self._readable and not self.leaving:
             self._loop.run_forever()
-        self._readable = False
         return b"" if self.leaving else self._socket.recv(1 << 18)
 
     def _start(self, call: _Running, payload: bytes) -> None:
@@ -109,7 +109,10 @@ class Server:
             if not self._waiting and hasattr(signal, "alarm"):
                 signal.alarm(0)  # one left set would go off in another episode
         else:
-            self._waiting[call] = self._event_loop().create_task(coroutine)
+            loop = self._event_loop()
+            self._waiting[call] = loop.create_task(coroutine)
+            loop.stop()
+            loop.run_forever()  # once round: if the call blocks, those behind it can still be revoked
 
     async def _answer(self, call: _Running, payload: bytes) -> None:
         try:

@@ -1,0 +1,66 @@
+"""What every module in environments/ must do. A new module is picked up without a change here."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from support import ROOT, calls, play
+
+import envyard as ey
+from envyard.hub.find import find
+
+FOLDERS = sorted(path.parent for path in (ROOT / "environments").glob("*/pyproject.toml"))
+
+# Arguments for the modules that cannot load without data.
+ARGS = {"qa": {"path": "tasks.csv"}, "aime": {"path": "tasks.csv"}}
+
+ODD_REPLIES = ["", "x" * 200_000, "<think>" * 2000, "\x00\ud800 ☃ {}<>\\boxed{", calls(("nothing", "{"))]
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    Path("tasks.csv").write_text("question,answer\n" + "".join(f"{i} + 100?,{i + 100}\n" for i in range(9)))
+    return request.param
+
+
+def run(folder, model, **options):
+    return play(folder, model, env_args=ARGS.get(folder.name), num_examples=5, **options)
+
+
+def test_it_is_a_package_whose_readme_covers_its_arguments_and_metrics(folder):
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    assert project["name"] == folder.name.replace("_", "-")
+    assert any(need.startswith("envyard") for need in project["dependencies"])
+    tree = ast.parse(Path(find(folder).entry).read_text())
+    [loader] = (node for node in tree.body if getattr(node, "name", "") == "load_environment")
+    readme = (folder / "README.md").read_text()
+    names = [arg.arg for arg in loader.args.args] + list(run(folder, "oracle").summary.avg_metrics)
+    assert [name for name in names if f"`{name}`" not in readme] == []
+
+
+def test_it_uses_only_the_public_api(folder):
+    source = "".join(path.read_text() for path in folder.rglob("*.py"))
+    assert not re.search(r"(from|import) envyard\.", source)
+    assert set(re.findall(r"\bey\.(\w+)", source)) <= set(ey.__all__)
+
+
+def test_the_oracle_passes_and_gives_the_same_in_another_process(folder, monkeypatch):
+    first = run(folder, "oracle")
+    assert (first.summary.scored, first.summary.pass_at_k["1"]) == (5, 1)
+    assert len({rollout.task_id for rollout in first.rollouts}) == 5
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    second = run(folder, "oracle", concurrency=1)
+    for one, other in zip(first.rollouts, second.rollouts, strict=True):
+        assert (one.task_digest, one.completion, one.reward) == (
+            other.task_digest,
+            other.completion,
+            other.reward,
+        )
+
+
+def test_odd_replies_are_scored_and_do_not_pass(folder):
+    replies = iter(ODD_REPLIES * 1000)
+    summary = run(folder, lambda _: next(replies), concurrency=1).summary
+    assert (summary.scored, summary.pass_at_k["1"], summary.avg_metrics["forfeit"]) == (5, 0, 0)
