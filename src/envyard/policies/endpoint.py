@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from random import Random
 from time import monotonic
 from typing import Any
@@ -121,6 +122,7 @@ class EndpointPolicy(Policy):
         return reply
 
     def _connect(self) -> Any:
+        _allow_many_sockets()
         silence = self._timeout or DEFAULT_TIMEOUT
         self._session = aiohttp.ClientSession(
             headers=self._headers,
@@ -218,6 +220,17 @@ class EndpointPolicy(Policy):
     def _safe(self, cause: object) -> str:
         text = str(cause).replace(self._url, self._where)
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit, 256 or 1,024 open files, is less than a large -c needs."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _proxy_for(scheme: str, host: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Each benchmark runs from the checkout's root, as `uv run python -m benchmarks.<name>`."""

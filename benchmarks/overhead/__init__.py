@@ -1,0 +1,1 @@
+"""What a runner costs when the model costs nothing."""
