@@ -18,6 +18,7 @@ from benchmarks.overhead.measure import Cost, measure
 
 TASKS = Path(__file__).with_name("tasks")
 CONCURRENCY = 256
+WAVES = 12
 
 Command = Callable[[str, int, int, int], list[object]]  # of the URL, rollouts, turns and concurrency
 
@@ -111,11 +112,11 @@ class Bench:
         singles = [self.run(command, 1) for _ in range(3)]
         floor = median(cost.cpu for cost in singles)
         short = [self.run(command, count) for _ in range(repeats)]
-        long = [self.run(command, count // 2, turns=5) for _ in range(repeats)]
+        long = [self.run(command, count // 4, turns=5) for _ in range(repeats)]
         return Row(
             median(cost.wall for cost in singles),
             1000 * (median(cost.cpu for cost in short) - floor) / (count - 1),
-            1000 * (median(cost.cpu for cost in long) - floor) / (count // 2 - 1),
+            1000 * (median(cost.cpu for cost in long) - floor) / (count // 4 - 1),
             max(cost.megabytes for cost in short + long),
         )
 
@@ -139,11 +140,13 @@ def report(bench: Bench, peers: dict[str, Command]) -> None:
     small, large = (bench.run(envyard, count).megabytes for count in (20_000, 200_000))
     print(f"Peak PSS: {small:.0f} MB at 20,000 tasks, {large:.0f} MB at 200,000 ({large / small - 1:+.0%}).")
     for command in (bare, envyard):
-        cost = bench.run(command, 4096 * 20, concurrency=4096, slow=True)
-        print(
-            f"4,096 in flight, 1 s a reply, {command.__name__}: {20 / bench.busy_seconds:.0%} of the ideal "
-            f"throughput ({20 / cost.wall:.0%} with start-up), {1000 * cost.cpu / (4096 * 20):.2f} ms a rollout."
-        )
+        for in_flight in (1024, 4096):
+            cost = bench.run(command, in_flight * WAVES, concurrency=in_flight, slow=True)
+            print(
+                f"{in_flight} in flight, 1 s a reply, {command.__name__}: "
+                f"{WAVES / bench.busy_seconds:.0%} of the ideal throughput, {cost.cpu / cost.wall:.2f} cores "
+                f"busy, {1000 * cost.cpu / (in_flight * WAVES):.2f} ms a rollout."
+            )
     print(machine())
 
 

@@ -82,7 +82,8 @@ def test_the_model_can_call_a_tool_and_sees_the_result():
 
 NATIVE = (
     "{{ tools | tojson }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
-    "{% for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}"
+    "{% for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+    "{% endfor %}"
 )
 
 

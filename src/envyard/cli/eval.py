@@ -1,5 +1,6 @@
 """`envyard eval`."""
 
+import gc
 import signal
 from typing import Annotated
 
@@ -96,6 +97,8 @@ def eval_command(
         workers=workers,
         token_budget=token_budget,
     )
+    # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
+    gc.set_threshold(50_000, 20, 20)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with stdout_kept_clean(), show_notices():

@@ -46,6 +46,12 @@ def _restore(saved: tuple[Any, Any]) -> None:
         _numpy_random().set_state(saved[1])
 
 
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    if numpy := _numpy_random():
+        numpy.seed(seed % 2**32)
+
+
 class Chance:
     """A private state of `random` and `numpy.random`, in force inside `with`.
 
@@ -61,9 +67,7 @@ class Chance:
         if self._saved:
             _restore(self._saved)
         else:
-            random.seed(self._seed)
-        if not (self._saved and self._saved[1]) and (numpy := _numpy_random()):
-            numpy.seed(self._seed % 2**32)
+            seed_globals(self._seed)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._lasting or kind is None:

@@ -43,7 +43,7 @@ class EndpointPolicy(Policy):
         super().__init__()
         parts = urlsplit(base_url)
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = urlunsplit(parts._replace(path=f"{path}/chat/completions"))
+        self._url = aiohttp.client.URL(urlunsplit(parts._replace(path=f"{path}/chat/completions")))
         self._models_url = urlunsplit(parts._replace(path=f"{path}/models"))
         self._where = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
         self._headers = {"Content-Type": "application/json"}
@@ -218,7 +218,7 @@ class EndpointPolicy(Policy):
         return EndpointError(said)
 
     def _safe(self, cause: object) -> str:
-        text = str(cause).replace(self._url, self._where)
+        text = str(cause).replace(str(self._url), self._where)
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, chdir
 
-from envyard.core.chance import Chance, Undisturbed
+from envyard.core.chance import Undisturbed, seed_globals
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.hub.find import Module
@@ -57,7 +57,8 @@ def _load_here(spec: Spec) -> Environment:
     if (python := interpreter_for(module)) != sys.executable:
         raise NeedsVenv(module, python)
     try:
-        with Undisturbed(), Chance(0), chdir(spec.cwd):  # as in a worker
+        with Undisturbed(), chdir(spec.cwd):
+            seed_globals(0)  # as in a worker
             return load_module(module, spec.args)
     except (Exception, SystemExit) as error:
         raise explain(error, module) from error

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from envyard.core.calling import settle
-from envyard.core.chance import Chance, within
+from envyard.core.chance import Chance, seed_globals, within
 from envyard.core.environment import Environment
 from envyard.core.errors import InfraError
 from envyard.core.plain import derive_seed, digest, plain
@@ -44,7 +44,13 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(payload: bytes, kind: Any) -> Any:
-    return msgspec.convert(marshal.loads(payload), kind)
+    return msgspec.convert((marshal.loads(payload),), _box(kind)).value
+
+
+@cache
+def _box(kind: Any) -> Any:
+    """msgspec works out a type's plan anew for each conversion, unless it is a field of a struct."""
+    return msgspec.defstruct("Box", [("value", kind)], array_like=True)
 
 
 @cache
@@ -70,8 +76,8 @@ class Host:
         )
 
     async def task(self, split: str, index: int, difficulty: int | None) -> Task:
-        with Chance(derive_seed(split, index, difficulty)):
-            return self.env.task(split, index, difficulty)
+        seed_globals(derive_seed(split, index, difficulty))
+        return self.env.task(split, index, difficulty)
 
     async def fingerprint(self, split: str, count: int) -> str | None:
         return self.env.fingerprint(split, count)
