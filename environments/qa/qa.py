@@ -74,4 +74,5 @@ def load_environment(
         system_prompt=system_prompt,
         oracle=oracle,
         forfeit_reward=0.0,
+        forfeit_metrics={"correct": 0.0},
     )

@@ -26,6 +26,11 @@ def test_any_kind_of_dataset_gives_the_same_tasks(make):
     assert play(env, "oracle").summary.avg_reward == 1
 
 
+def test_a_dataset_may_wait_until_its_split_is_needed():
+    env = ey.SingleTurnEnv(lambda: pytest.fail("loaded"), RUBRIC, eval_dataset=lambda: iter(ROWS))
+    assert play(env, "oracle").summary.scored == 3
+
+
 def test_an_endless_iterator_is_an_endless_split():
     env = ey.SingleTurnEnv(({"question": "q", "answer": i} for i in itertools.count()), RUBRIC)
     assert [r.answer for r in play(env, "oracle", num_examples=3).rollouts] == [0, 1, 2]
@@ -53,7 +58,7 @@ def test_generated_tasks_depend_on_split_index_and_difficulty_alone():
         return {"question": str(rng.random()), "answer": difficulty}
 
     one, other = (ey.SingleTurnEnv(generate=generate, rubric=RUBRIC) for _ in range(2))
-    assert one.splits() == {"train": None, "eval": None}
+    assert (one.size("train"), one.size("eval")) == (None, None)
     assert one.task("train", 10**9, 4) == other.task("train", 10**9, 4)
     assert (one.task("train", 0, 4).answer, one.task("train", 0, 4).tags) == (4, {"difficulty": "4"})
     assert not set(ids(one, "train", 50)) & set(ids(one, "eval", 50))

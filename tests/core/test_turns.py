@@ -160,8 +160,8 @@ def test_an_episode_in_which_the_model_never_speaks_is_an_error():
             raise AssertionError
 
     class FromScratch(ey.Environment):
-        def splits(self):
-            return {"eval": 1}
+        def size(self, split):
+            return 1
 
         def task(self, split, index, difficulty=None):
             return ey.Task("only")

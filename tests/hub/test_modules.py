@@ -29,12 +29,12 @@ def package(name, source, *needs, folder="environments"):
 def test_a_module_is_found_by_either_spelling_its_folder_or_its_file():
     package("my_sums", DOUBLING)
     for name in ("my-sums", "my_sums", "environments/my_sums/", Path("environments/my_sums/my_sums.py")):
-        assert ey.load(name, n=7).splits()["eval"] == 7
+        assert ey.load(name, n=7).size("eval") == 7
 
 
 def test_a_local_module_hides_a_bundled_one_and_none_hides_the_standard_library():
     package("wordle", DOUBLING)
-    assert ey.load("wordle").splits()["eval"] == 4
+    assert ey.load("wordle").size("eval") == 4
     assert play(write_module(DOUBLING, "random"), "oracle").summary.avg_reward == 1
 
 

@@ -83,4 +83,5 @@ def load_environment(use_think: bool = True, num_eval_examples: int = 100, seed:
         max_turns=TRIES,
         oracle=oracle,
         forfeit_reward=0.0,
+        forfeit_metrics={"progress": 0.0, "won": 0.0},
     )

@@ -1,6 +1,6 @@
 """What all the ready-made kinds of environment share: tasks from rows, and a score from a rubric."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
@@ -10,7 +10,7 @@ from envyard.core.errors import UsageError, suggest
 from envyard.core.parsers import Parser
 from envyard.core.plain import digest, plain
 from envyard.core.rubric import Rubric, reward_inputs
-from envyard.core.tasks import Generate, Generated, Row, Rows, make_task
+from envyard.core.tasks import Dataset, Generate, Generated, Row, Rows, Source, make_task
 from envyard.core.types import Message, Score, Task, Transcript
 
 State = dict[str, Any]
@@ -21,21 +21,23 @@ _ORACLE_INPUTS = ("messages", "prompt", "answer", "info", "task", "state", "pars
 class Options(TypedDict, total=False):
     """The keyword arguments that every kind takes."""
 
-    eval_dataset: Iterable[Row] | None
+    eval_dataset: Dataset | None
     generate: Generate | None
     system_prompt: str | None
     prefill: str | None
     parser: Parser | None
     oracle: Callable[..., Any] | None
     forfeit_reward: float | None
-    deterministic: bool
+    forfeit_metrics: Mapping[str, float]
     pass_threshold: float
+    pass_metric: str | None
+    deterministic: bool
     isolated: bool
 
 
 class DatasetEnv(Environment):
     def __init__(
-        self, dataset: Iterable[Row] | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
+        self, dataset: Dataset | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
     ) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             hint = suggest(name, Options.__annotations__)
@@ -45,32 +47,50 @@ class DatasetEnv(Environment):
         self.rubric = rubric or Rubric()
         self.parser = options.get("parser") or self.rubric.parser or Parser()
         self.system_prompt = options.get("system_prompt")
-        self.prefill = options.get("prefill", self.prefill)
-        self.forfeit_reward = options.get("forfeit_reward", self.forfeit_reward)
-        self.pass_threshold = options.get("pass_threshold", self.pass_threshold)
-        self.isolated = options.get("isolated", self.isolated)
-        self.deterministic = options.get("deterministic", self.deterministic and self.rubric.deterministic)
+        self.deterministic = self.deterministic and self.rubric.deterministic
+        for name, value in options.items():
+            if hasattr(Environment, name):
+                setattr(self, name, value)
         oracle = options.get("oracle")
         self._oracle = ByName(oracle, _ORACLE_INPUTS) if oracle else None
         self.has_oracle = oracle is not None
         self.has_levels = options.get("generate") is not None
-        self._sources = _sources(dataset, options.get("eval_dataset"), options.get("generate"))
+        self._sources = self._find_sources(dataset, options.get("eval_dataset"), options.get("generate"))
+        self.splits = tuple(self._sources)
+        if not self.splits:
+            raise UsageError("The environment has no tasks. Give it dataset=, eval_dataset= or generate=.")
+
+    def _find_sources(
+        self, dataset: Dataset | None, eval_dataset: Dataset | None, generate: Generate | None
+    ) -> dict[str, Source]:
+        if dataset is not None and generate is not None:
+            raise UsageError("Give the environment dataset= or generate=, not both.")
+        sources: dict[str, Source] = {}
+        if generate is not None:
+            sources = {split: Generated(generate, split) for split in ("train", "eval")}
+        if dataset is not None:
+            sources = dict.fromkeys(("train", "eval"), Rows(dataset, "dataset"))
+        if eval_dataset is not None:
+            sources["eval"] = Rows(eval_dataset, "eval_dataset")
+        return sources
 
     @property
     def has_group_rewards(self) -> bool:  # type: ignore[override]
         return bool(self.rubric.group)
 
-    def splits(self) -> dict[str, int | None]:
-        return {split: source.size for split, source in self._sources.items()}
-
-    def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
+    def size(self, split: str) -> int | None:
         if split not in self._sources:
             raise UsageError(f'There is no split "{split}". {suggest(split, self._sources)}')
-        source = self._sources[split]
-        if index < 0 or (source.size is not None and index >= source.size):
+        return self._sources[split].size
+
+    def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
+        size, source = self.size(split), self._sources[split]
+        if index < 0 or (size is not None and index >= size):
             raise IndexError(f'The split "{split}" has no task {index}.')
         task_id, row = source.get(index, difficulty)
-        tags = {"difficulty": str(difficulty or 0)} if isinstance(source, Generated) else {}
+        tags = (
+            {"difficulty": str(difficulty or 0)} if self.has_levels and not isinstance(source, Rows) else {}
+        )
         try:
             return make_task(task_id, row, self.system_prompt, tags | self._check_row(row))
         except (TypeError, UsageError) as error:
@@ -98,23 +118,6 @@ class DatasetEnv(Environment):
             for transcript, score in zip(transcripts, scores, strict=True)
         ]
         return await self.rubric.score_group(members, scores)
-
-
-def _sources(
-    dataset: Iterable[Row] | None, eval_dataset: Iterable[Row] | None, generate: Generate | None
-) -> dict[str, Rows | Generated]:
-    if dataset is not None and generate is not None:
-        raise UsageError("Give the environment dataset= or generate=, not both.")
-    sources: dict[str, Rows | Generated] = {}
-    if generate is not None:
-        sources = {split: Generated(generate, split) for split in ("train", "eval")}
-    if dataset is not None:
-        sources = dict.fromkeys(("train", "eval"), Rows(dataset, "dataset"))
-    if eval_dataset is not None:
-        sources["eval"] = Rows(eval_dataset, "eval_dataset")
-    if not sources:
-        raise UsageError("The environment has no tasks. Give it dataset=, eval_dataset= or generate=.")
-    return sources
 
 
 class DatasetEpisode(Episode):

@@ -1,7 +1,7 @@
 """The interface that every environment has, whether built from our kinds or from scratch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from envyard.core.types import MaybeAsync, Message, Rollout, Score, Step, Task, Transcript
 
@@ -33,10 +33,12 @@ class Episode(ABC):
 class Environment(ABC):
     """Gives tasks and starts episodes. The attributes tell the runtime how to treat them."""
 
+    splits: Sequence[str] = ("train", "eval")
     max_turns: int | None = None
     forfeit_reward: float | None = None  # for a step or score that hangs, crashes or runs out of memory
     forfeit_metrics: Mapping[str, float] = {}  # recorded with it, such as {"accuracy": 0}
     pass_threshold: float = 1.0
+    pass_metric: str | None = None  # what must reach the threshold, if not the reward
     deterministic: bool = True  # the same actions give the same result, so episodes may be replayed
     isolated: bool = False  # each episode needs a process of its own
     single_turn: bool = False  # opens with `task.prompt` and `prefill`, and ends on the first reply
@@ -46,8 +48,8 @@ class Environment(ABC):
     has_group_rewards: bool = False
 
     @abstractmethod
-    def splits(self) -> dict[str, int | None]:
-        """The number of tasks in each split; None for an endless one."""
+    def size(self, split: str) -> int | None:
+        """The number of tasks in a split; None if it is endless. It may load them."""
 
     @abstractmethod
     def task(self, split: str, index: int, difficulty: int | None = None) -> Task:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from random import Random
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
@@ -12,40 +13,62 @@ from envyard.core.plain import derive_seed, digest, plain
 from envyard.core.types import Task
 
 Row = Mapping[str, Any]
+Dataset = Iterable[Row] | Callable[[], Iterable[Row]]
 Generate = Callable[[Random, int], Row]
 
 MAX_ITERATED_ROWS = 100_000
 
 
-class Rows:
-    """A list, a Hugging Face `Dataset` or any iterable of rows, by index, with an id for each."""
+class Source(Protocol):
+    """A split: rows by index, each with its task's id."""
 
-    def __init__(self, dataset: Iterable[Row], name: str) -> None:
-        if isinstance(dataset, str | Mapping) or not isinstance(dataset, Iterable):
-            raise UsageError(
-                f"{name} must be a list of rows, an iterable or one split of a Dataset, "
-                f"but is a {type(dataset).__name__}."
-            )
+    name: str
+
+    @property
+    def size(self) -> int | None: ...
+
+    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]: ...
+
+
+class Rows:
+    """A list, a Hugging Face `Dataset` or any iterable of rows; or a function that gives one on first use."""
+
+    def __init__(self, dataset: Dataset, name: str) -> None:
         self.name = name
-        indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        # An iterator is read now, since it may hold a file or a socket that forked workers cannot share.
-        self._rows = cast(Sequence[Row], dataset if indexed else list(islice(dataset, MAX_ITERATED_ROWS + 1)))
-        count = len(self._rows)
-        self.size = count if indexed or count <= MAX_ITERATED_ROWS else None
+        self._load = cache(lambda: self._read(dataset() if callable(dataset) else dataset))
         self._ids: list[str] = []
         self._seen: Counter[str] = Counter()
+        if not callable(dataset):
+            self._load()
+
+    @property
+    def size(self) -> int | None:
+        return self._load()[1]
+
+    def _read(self, dataset: Iterable[Row]) -> tuple[Sequence[Row], int | None]:
+        if isinstance(dataset, str | Mapping) or not isinstance(dataset, Iterable):
+            raise UsageError(
+                f"{self.name} must be a list of rows, an iterable or one split of a Dataset, "
+                f"but is a {type(dataset).__name__}."
+            )
+        if hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__"):
+            return cast(Sequence[Row], dataset), len(dataset)
+        # An iterator is read now, since it may hold a file or a socket that forked workers cannot share.
+        rows = list(islice(dataset, MAX_ITERATED_ROWS + 1))
+        return rows, len(rows) if len(rows) <= MAX_ITERATED_ROWS else None
 
     def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
-        if self.size is None and index >= MAX_ITERATED_ROWS:
+        rows, size = self._load()
+        if size is None and index >= MAX_ITERATED_ROWS:
             raise UsageError(
                 f"An iterator gives only its first {MAX_ITERATED_ROWS:,} rows. "
                 f"Make {self.name} a list, or use generate= for an endless environment."
             )
         while len(self._ids) <= index:
-            problem = _problem(self._rows[len(self._ids)], f"{self.name}, row {len(self._ids)}")
+            problem = _problem(rows[len(self._ids)], f"{self.name}, row {len(self._ids)}")
             self._seen[problem] += 1
             self._ids.append(problem if self._seen[problem] == 1 else f"{problem}-{self._seen[problem]}")
-        return self._ids[index], self._rows[index]
+        return self._ids[index], rows[index]
 
 
 class Generated:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack, get_type_hints
 
 import msgspec
@@ -13,7 +13,7 @@ from envyard.core.environment import Episode
 from envyard.core.errors import InfraError, UsageError, suggest
 from envyard.core.plain import dumps, loads
 from envyard.core.rubric import Rubric
-from envyard.core.tasks import Row
+from envyard.core.tasks import Dataset
 from envyard.core.turns import Conversation, MultiTurnEnv
 from envyard.core.types import Message, Score, Task, Transcript
 
@@ -89,7 +89,7 @@ class ToolEnv(MultiTurnEnv):
 
     def __init__(
         self,
-        dataset: Iterable[Row] | None = None,
+        dataset: Dataset | None = None,
         rubric: Rubric | None = None,
         tools: Sequence[Callable[..., Any]] = (),
         max_turns: int = 10,

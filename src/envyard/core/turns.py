@@ -1,7 +1,6 @@
 """Environments of one turn, and of many."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from typing import Any, Unpack
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
 from envyard.core.parsers import Parser
 from envyard.core.rubric import Rubric
-from envyard.core.tasks import Row
+from envyard.core.tasks import Dataset
 from envyard.core.types import MaybeAsync, Message, Step, Task
 
 
@@ -23,7 +22,7 @@ class SingleTurnEnv(DatasetEnv):
     single_turn = True
 
     def __init__(
-        self, dataset: Iterable[Row] | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
+        self, dataset: Dataset | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
     ) -> None:
         if rubric is None:
             raise UsageError("SingleTurnEnv needs a rubric, such as ey.Rubric(funcs=[correct]).")
@@ -51,7 +50,7 @@ class MultiTurnEnv(DatasetEnv):
 
     def __init__(
         self,
-        dataset: Iterable[Row] | None = None,
+        dataset: Dataset | None = None,
         rubric: Rubric | None = None,
         max_turns: int = 10,
         **options: Unpack[Options],

@@ -109,7 +109,7 @@ class Evaluation:
             run.api_key_var or DEFAULT_KEY_VAR, {"env": run.env_args, "s": run.sampling_args}, run.base_url
         )
         env_log = EnvLog(secrets, keep=self._path is not None)
-        source = Spec(module, run.env_args, run.cwd) if module else self._env
+        source = Spec(module, run.env_args, run.cwd, [run.split]) if module else self._env
         assert isinstance(source, Spec | Environment)
         connection = connect(source, run.workers, Limits(run.step_timeout, run.memory_limit), env_log.write)
         connecting = asyncio.create_task(self._stack.enter_async_context(connection))
@@ -149,7 +149,7 @@ class Evaluation:
             raise UsageError(f"{run.env_id} has no oracle. Give the environment one with oracle=.")
         if self._was:
             await self._plan.check_tasks(handle, self._was)
-        size, asked = about.splits[run.split], run.num_examples
+        size, asked = await handle.size(run.split), run.num_examples
         if size is None and asked == -1:
             raise UsageError(
                 f'The split "{run.split}" is endless, so -n -1 would never finish. Give a number.'

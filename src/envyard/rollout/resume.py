@@ -55,7 +55,7 @@ class Plan:
 
     async def check_tasks(self, handle: Handle, was: Metadata) -> None:
         """Refuse to mix the rollouts of other tasks into a run."""
-        size = handle.description.splits[was.split]
+        size = await handle.size(was.split)
         count = was.num_examples or 0
         changed = "The tasks have changed since the run began ({}), so it cannot be resumed. Start a new run."
         if size is not None and size < count:

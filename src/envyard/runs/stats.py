@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 
 def t_tail(t: float, df: int) -> float:
@@ -16,6 +17,7 @@ def t_tail(t: float, df: int) -> float:
     return max(0.0, 1 - ((angle + inside) * 2 / math.pi if df % 2 else inside))
 
 
+@cache
 def t_critical(df: int, tail: float = 0.05) -> float:
     low, high = 0.0, 64.0
     while high - low > 1e-6:

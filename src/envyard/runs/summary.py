@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from envyard.core.types import Rollout, Usage
 from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
+from envyard.workers.host import Description
 
 
 class Slice(Struct, frozen=True):
@@ -31,6 +32,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     pass_at_k: dict[str, float | None]
     pass_all_k: dict[str, float | None]
     avg_metrics: dict[str, float]
+    metric_ci95: dict[str, tuple[float, float] | None] = {}  # for the metric that decides a pass
     figures: dict[str, float | None] = {}  # the environment's own
     by_tag: dict[str, dict[str, Slice]]
     truncation_rate: float | None
@@ -38,19 +40,24 @@ class Summary(Struct, frozen=True, kw_only=True):
     error_counts: dict[str, int]
 
 
-class Tally:
-    """Holds only the tasks that still have rollouts to come, unless `keep_groups` is set."""
+def _values(group: list[Rollout], metric: str | None) -> list[float]:
+    found = (rollout.metrics.get(metric) if metric else rollout.reward for rollout in group)
+    return [value for value in found if value is not None]
 
-    def __init__(
-        self, tasks: int, size: int, metric: str | None, threshold: float, keep_groups: bool
-    ) -> None:
+
+class Tally:
+    """Holds only the tasks that still have rollouts to come, unless the environment adds figures."""
+
+    def __init__(self, tasks: int, size: int, metric: str | None, about: Description) -> None:
         self.total = tasks * size
         self.scored = 0
         self.errors: Counter[str] = Counter()
         self.sample: Rollout | None = None
         self.first_error: Rollout | None = None
         self.groups: list[list[Rollout]] = []
-        self._size, self._metric, self._threshold, self._keep_groups = size, metric, threshold, keep_groups
+        self._size, self._metric, self._about = size, metric, about
+        self._pass_metric = metric or about.pass_metric
+        self._passing = ClusteredMean()
         self._reward_sum = 0.0
         self._truncated = 0
         self._usage = Usage()
@@ -89,13 +96,14 @@ class Tally:
 
     def _close(self, example_id: int) -> None:
         group = [rollout for rollout in self._open.pop(example_id) if rollout.reward is not None]
-        found = (r.metrics.get(self._metric) if self._metric else r.reward for r in group)
-        if values := [value for value in found if value is not None]:
+        if values := _values(group, self._metric):
             self._headline.add(values)
-            self._outcomes[len(values), sum(value >= self._threshold for value in values)] += 1
             for tag in group[0].tags.items():
                 self._by_tag[tag].add(values)
-        if group and self._keep_groups:
+        if values := _values(group, self._pass_metric):
+            self._passing.add(values)
+            self._outcomes[len(values), sum(value >= self._about.pass_threshold for value in values)] += 1
+        if group and self._about.has_summary:
             self.groups.append(group)
 
     def summary(self) -> Summary:
@@ -116,6 +124,7 @@ class Tally:
             pass_at_k=self._at_each_k(pass_at_k),
             pass_all_k=self._at_each_k(pass_all_k),
             avg_metrics={name: total / count for name, (total, count) in self._metric_sums.items()},
+            metric_ci95={self._pass_metric: self._passing.ci95()} if self._pass_metric else {},
             by_tag=by_tag,
             truncation_rate=self._truncated / self.scored if self.scored else None,
             usage=self._usage,
@@ -124,7 +133,8 @@ class Tally:
 
     def _at_each_k(self, estimate: Callable[[int, int, int], float]) -> dict[str, float | None]:
         """At powers of two and at the group's size, over the tasks that have at least k scored rollouts."""
-        figures: dict[str, float | None] = {}
+        metric_ci95: dict[str, tuple[float, float] | None] = {}  # for the metric that decides a pass
+    figures: dict[str, float | None] = {}
         for k in sorted({2**power for power in range(self._size.bit_length())} | {self._size}):
             usable = {outcome: tasks for outcome, tasks in self._outcomes.items() if outcome[0] >= k}
             total = sum(estimate(n, passed, k) * tasks for (n, passed), tasks in usable.items())

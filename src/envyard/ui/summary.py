@@ -37,7 +37,7 @@ def _figure(value: float | None, interval: tuple[float, float] | None = None) ->
 def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "reward", _figure(summary.avg_reward, None if summary.metric else summary.ci95)
     for name, value in summary.avg_metrics.items():
-        yield f"  {name}", _figure(value, summary.ci95 if name == summary.metric else None)
+        yield f"  {name}", _figure(value, summary.metric_ci95.get(name))
     for k, figure in summary.pass_at_k.items():
         yield f"pass@{k}", _figure(figure)
     for name, figure in summary.figures.items():

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import random
 import signal
 import socket
 import sys
@@ -14,7 +13,7 @@ from typing import Any, NoReturn
 
 from envyard.core.environment import Environment
 from envyard.core.types import Failure
-from envyard.hub.load import explain, load_module
+from envyard.hub.load import explain
 from envyard.workers.host import pack, unpack
 from envyard.workers.keeper import keep, kill
 from envyard.workers.serve import Server
@@ -27,10 +26,9 @@ def main() -> NoReturn:
     launch: Launch = unpack(bytes.fromhex(sys.stdin.buffer.readline().decode()), Launch)
     keep(launch.scratch)
     sock = _connect(launch.seat)
-    random.seed(0)  # a module that shuffles without a seed still gives every process the same tasks
     try:
         with _users_warnings() as warned:
-            env = load_module(launch.spec.module, launch.spec.args)
+            env = launch.spec.load()
     except BaseException as error:
         failure = Failure("UsageError", str(explain(error, launch.spec.module)), Failure.of(error).traceback)
         sock.sendall(frame(0, int(Outcome.RAISED), pack(failure), 0.0))

@@ -4,11 +4,11 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, chdir
 
-from envyard.core.chance import Undisturbed, seed_globals
+from envyard.core.chance import Undisturbed
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.hub.find import Module
-from envyard.hub.load import explain, load_module
+from envyard.hub.load import explain
 from envyard.hub.venvs import interpreter_for
 from envyard.workers.calls import Site
 from envyard.workers.handle import Handle
@@ -58,7 +58,6 @@ def _load_here(spec: Spec) -> Environment:
         raise NeedsVenv(module, python)
     try:
         with Undisturbed(), chdir(spec.cwd):
-            seed_globals(0)  # as in a worker
-            return load_module(module, spec.args)
+            return spec.load()
     except (Exception, SystemExit) as error:
         raise explain(error, module) from error

@@ -41,6 +41,9 @@ class Handle:
     ) -> T:
         return cast(T, await _anywhere(self.site, Call(method.__name__, pack(args))))
 
+    async def size(self, split: str) -> int | None:
+        return await self._call(Host.size, split)
+
     async def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
         return await self._call(Host.task, split, index, difficulty)
 

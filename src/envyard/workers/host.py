@@ -20,11 +20,12 @@ from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Trans
 class Description(Struct, frozen=True):
     """What the runtime needs to know of an environment. See `Environment` for the meanings."""
 
-    splits: dict[str, int | None]
     has_summary: bool
+    splits: list[str]
     forfeit_reward: float | None
     forfeit_metrics: dict[str, float]
     pass_threshold: float
+    pass_metric: str | None
     deterministic: bool
     isolated: bool
     single_turn: bool
@@ -70,10 +71,11 @@ class Host:
         return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
 
     async def describe(self) -> Description:
-        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[2:])
-        return Description(
-            self.env.splits(), type(self.env).summarize is not Environment.summarize, *attributes
-        )
+        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[1:])
+        return Description(type(self.env).summarize is not Environment.summarize, *attributes)
+
+    async def size(self, split: str) -> int | None:
+        return self.env.size(split)
 
     async def task(self, split: str, index: int, difficulty: int | None) -> Task:
         seed_globals(derive_seed(split, index, difficulty))

@@ -8,7 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from envyard.core.chance import seed_globals
+from envyard.core.environment import Environment
 from envyard.hub.find import Module
+from envyard.hub.load import load_module
 
 TOKEN_BYTES = 32
 
@@ -29,6 +32,14 @@ class Spec(Struct, frozen=True):
     module: Module
     args: dict[str, Any]
     cwd: str = "."
+    splits: list[str] = []  # those that will be played
+
+    def load(self) -> Environment:
+        seed_globals(0)  # a module that shuffles without a seed still gives every process the same tasks
+        env = load_module(self.module, self.args)
+        for split in set(self.splits).intersection(env.splits):
+            env.size(split)  # a lazy dataset loads now, once, and not in each fork
+        return env
 
 
 class Launch(Struct, frozen=True):

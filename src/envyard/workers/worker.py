@@ -122,15 +122,19 @@ class Worker:
             kill(self.process.pid, signal.SIGTERM)
 
     def uses_cpu(self) -> bool:
-        return self._proc("stat").rpartition(b")")[2][:3] == b" R "
+        """Whether it, or a process that it may be waiting for, is computing."""
+        pid = self.process.pid
+        family = [pid, *map(int, _proc(pid, f"task/{pid}/children").split())]
+        return any(_proc(member, "stat").rpartition(b")")[2][:3] == b" R " for member in family)
 
     def _memory_mb(self) -> float:
-        fields = self._proc("statm").split()
+        fields = _proc(self.process.pid, "statm").split()
         return int(fields[1]) * mmap.PAGESIZE / 2**20 if fields else 0.0
 
-    def _proc(self, name: str) -> bytes:
-        try:
-            with open(f"/proc/{self.process.pid}/{name}", "rb", buffering=0) as file:
-                return file.read(1024)
-        except OSError:
-            return b""
+
+def _proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read(1024)
+    except OSError:
+        return b""

@@ -1,0 +1,39 @@
+"""Each page's examples run in order, in one folder, with a scripted endpoint as the default model."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("environments/*/README.md")]
+BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+UV_RUN = 'uv() { [ "$1" = run ] && shift && "$@"; }\n'  # the tests are already in the project's venv
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if BLOCK.search(page.read_text())), ids=name)
+def test_the_examples_run(page, endpoint):
+    endpoint.script = lambda _: "4"
+    env = {**os.environ, "OPENAI_MODEL": "scripted", "OPENAI_BASE_URL": endpoint.url}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    for language, code in BLOCK.findall(page.read_text()):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        command = ["bash", "-ec", UV_RUN + code] if language == "bash" else [sys.executable, "-c", code]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+def test_every_link_leads_to_a_file():
+    links = (
+        (page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+\.\w+)[)#]", page.read_text())
+    )
+    assert [(name(page), link) for page, link in links if not (page.parent / link).exists()] == []
