@@ -28,13 +28,22 @@ def tagged(text: str) -> str:
     return f"<answer>{text}</answer>"
 
 
-def correct(reply: str, answer: str | list[str]) -> dict[str, Any]:
+def same_text(reply: str, answer: str | list[str]) -> dict[str, Any]:
     # A bare reply and the right answer are read as if tagged, so that all are unwrapped alike.
     pred = ey.final_answer(reply) or ey.final_answer(tagged(reply)) or reply
     right = {
         normalise(form) for each in accepted(answer) for form in (each, ey.final_answer(tagged(each)) or each)
     }
     return {"score": normalise(pred) in right or normalise(reply) in right, "pred": pred[:1000]}
+
+
+def same_math(reply: str, answer: str | list[str]) -> dict[str, Any]:
+    marked = reply if ey.final_answer(reply) else tagged(reply)
+    grades = [ey.grade_math(marked, each) for each in accepted(answer)]
+    return {"score": any(grade.correct for grade in grades), "pred": grades[0].pred}
+
+
+GRADERS = {"match": same_text, "math": same_math}
 
 
 def oracle(answer: str | list[str]) -> str:
@@ -55,11 +64,11 @@ def load_environment(
     system_prompt: str | None = SYSTEM_PROMPT,
 ) -> ey.Environment:
     grader = grader or ("judge" if judge_model else "match")
-    if grader not in ("match", "judge"):
-        raise ey.UsageError(f'grader must be "match" or "judge", but is "{grader}".')
+    if grader not in (*GRADERS, "judge"):
+        raise ey.UsageError(f'grader must be "match", "math" or "judge", but is "{grader}".')
     if (grader == "judge") != bool(judge_model):
         raise ey.UsageError('grader "judge" and judge_model go together. Give both, or neither.')
-    grade = ey.Judge(judge_model, judge_base_url, judge_api_key_var) if judge_model else correct
+    grade = ey.Judge(judge_model, judge_base_url, judge_api_key_var) if judge_model else GRADERS[grader]
     rows = ey.read_tasks(
         path,
         question_column=question_column,

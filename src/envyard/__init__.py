@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from envyard._version import __version__
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import InfraError, UsageError
+from envyard.core.gym import GymEnv
 from envyard.core.parsers import Parser, ThinkParser, XMLParser
 from envyard.core.rubric import Rubric
 from envyard.core.tools import ToolEnv
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from envyard.data.tasks import read_tasks
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
+    from envyard.grading.math import grade_math
     from envyard.hub.load import load
     from envyard.rollout.api import aevaluate, evaluate
     from envyard.rollout.game import Game
@@ -25,6 +27,7 @@ __all__ = [
     "Environment",
     "Episode",
     "Game",
+    "GymEnv",
     "InfraError",
     "Judge",
     "Message",
@@ -46,6 +49,7 @@ __all__ = [
     "aevaluate",
     "evaluate",
     "final_answer",
+    "grade_math",
     "load",
     "read_tasks",
 ]
@@ -58,6 +62,7 @@ _LAZY = {
     "aevaluate": "rollout.api",
     "evaluate": "rollout.api",
     "final_answer": "grading.extract",
+    "grade_math": "grading.math",
     "load": "hub.load",
     "read_tasks": "data.tasks",
 }

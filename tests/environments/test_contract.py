@@ -19,7 +19,15 @@ ARGS = {"qa": {"path": "tasks.csv"}, "aime": {"path": "tasks.csv"}}
 ODD_REPLIES = ["", "x" * 200_000, "<think>" * 2000, "\x00\ud800 ☃ {}<>\\boxed{", calls(("nothing", "{"))]
 
 
-@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def case(folder):
+    """A module with requirements beyond envyard's builds a venv."""
+    needs = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["dependencies"]
+    return pytest.param(
+        folder, id=folder.name, marks=[pytest.mark.slow] * any(">" in need or "=" in need for need in needs)
+    )
+
+
+@pytest.fixture(params=map(case, FOLDERS))
 def folder(request):
     Path("tasks.csv").write_text("question,answer\n" + "".join(f"{i} + 100?,{i + 100}\n" for i in range(9)))
     return request.param

@@ -53,3 +53,8 @@ def test_right(answer, reply):
 )
 def test_wrong(answer, reply):
     assert reward(answer, reply) == 0
+
+
+@pytest.mark.parametrize(("reply", "expected"), [("7", 1), (r"So \boxed{\frac{14}{2}}.", 1), ("6 or 7", 0)])
+def test_the_math_grader(reply, expected):
+    assert reward("007", reply, grader="math") == expected

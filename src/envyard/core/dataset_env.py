@@ -18,10 +18,9 @@ State = dict[str, Any]
 _ORACLE_INPUTS = ("messages", "prompt", "answer", "info", "task", "state", "parser")
 
 
-class Options(TypedDict, total=False):
+class SharedOptions(TypedDict, total=False):
     """The keyword arguments that every kind takes."""
 
-    eval_dataset: Dataset | None
     generate: Generate | None
     system_prompt: str | None
     prefill: str | None
@@ -33,6 +32,10 @@ class Options(TypedDict, total=False):
     pass_metric: str | None
     deterministic: bool
     isolated: bool
+
+
+class Options(SharedOptions, total=False):
+    eval_dataset: Dataset | None
 
 
 class DatasetEnv(Environment):
@@ -54,7 +57,7 @@ class DatasetEnv(Environment):
         oracle = options.get("oracle")
         self._oracle = ByName(oracle, _ORACLE_INPUTS) if oracle else None
         self.has_oracle = oracle is not None
-        self.has_levels = options.get("generate") is not None
+        self.has_levels = self.has_levels or options.get("generate") is not None
         self._sources = self._find_sources(dataset, options.get("eval_dataset"), options.get("generate"))
         self.splits = tuple(self._sources)
         if not self.splits:
@@ -80,7 +83,7 @@ class DatasetEnv(Environment):
 
     def size(self, split: str) -> int | None:
         if split not in self._sources:
-            raise UsageError(f'There is no split "{split}". {suggest(split, self._sources)}')
+            raise UsageError.unknown("split", split, self._sources)
         return self._sources[split].size
 
     def task(self, split: str, index: int, difficulty: int | None = None) -> Task:

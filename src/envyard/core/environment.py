@@ -1,7 +1,8 @@
 """The interface that every environment has, whether built from our kinds or from scratch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from envyard.core.types import MaybeAsync, Message, Rollout, Score, Step, Task, Transcript
 
@@ -46,6 +47,7 @@ class Environment(ABC):
     has_oracle: bool = False
     has_levels: bool = False
     has_group_rewards: bool = False
+    eval_runner: Callable[..., Any] | None = None  # replaces evaluation: (env, policy) to rollouts
 
     @abstractmethod
     def size(self, split: str) -> int | None:

@@ -11,6 +11,11 @@ OUT_OF_TIME = "out of time"
 class UsageError(ValueError):
     """The input is wrong, and trying again will not help. Stops a run, with exit code 2."""
 
+    @classmethod
+    def unknown(cls, kind: str, name: str, known: Iterable[str]) -> "UsageError":
+        """There is no such thing; perhaps one of `known` was meant."""
+        return cls(f'There is no {kind} "{name}". {suggest(name, known)}')
+
 
 class InfraError(Exception):
     """Something that the model depends on failed. The rollout gets an error in place of a score."""

@@ -52,7 +52,8 @@ class Rows:
                 f"but is a {type(dataset).__name__}."
             )
         if hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__"):
-            return cast(Sequence[Row], dataset), len(dataset)
+            indexed = cast(Sequence[Row], dataset)
+            return indexed, len(indexed)
         # An iterator is read now, since it may hold a file or a socket that forked workers cannot share.
         rows = list(islice(dataset, MAX_ITERATED_ROWS + 1))
         return rows, len(rows) if len(rows) <= MAX_ITERATED_ROWS else None

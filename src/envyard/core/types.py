@@ -5,6 +5,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from envyard.core.plain import digest
+
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 
@@ -169,3 +171,28 @@ class Rollout(Struct, kw_only=True):
     task_seed: int = 0
     task_prompt: list[Message] | None = None  # only where the episode opened with something else
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
+
+    @classmethod
+    def of(
+        cls, task: Task, transcript: Transcript, score: Score | None, tools: list[dict[str, Any]] | None
+    ) -> "Rollout":
+        return cls(
+            task_id=task.id,
+            prompt=transcript.prompt,
+            completion=transcript.completion,
+            answer=task.answer,
+            info=task.info,
+            reward=score.reward if score else None,
+            metrics=score.metrics if score else {},
+            notes=score.notes if score else {},
+            is_completed=score is not None,
+            is_truncated=transcript.is_truncated,
+            stop_condition=transcript.stop_condition,
+            tool_defs=[tool.get("function", tool) for tool in tools or ()],
+            token_usage=transcript.usage,
+            turns=transcript.turns,
+            tags=task.tags,
+            task_seed=task.seed,
+            task_prompt=None if task.prompt == transcript.prompt else task.prompt,
+            task_digest=digest(task),
+        )

@@ -1,11 +1,13 @@
 """The final answer of a reply. Each mark is read only as far as the next, so time is linear."""
 
 import re
+from collections import deque
 from typing import NamedTuple
 
 from envyard.core.messages import without_reasoning
 
 _MARK = re.compile(r"\\boxed|\\fbox|<answer>|Answer|answer|ANSWER")
+_MARKS_READ = 64  # from the end
 _BRACE = re.compile(r"\\.|[{}]")
 _BOX_OPENS = re.compile(r"\s{0,8}\{| (-?[\w.]{1,40})")
 _LABEL_ENDS = re.compile(r"(?: is)?[*_} ]{0,4}[:：](?:[*_]{2}(?=\s|$)|\s?\})?")
@@ -100,22 +102,16 @@ def unwrap(answer: str) -> str:
 
 
 def _scan(text: str, boxed_only: bool) -> list[_Found]:
-    marks = [
-        mark
-        for mark in _MARK.finditer(text)
-        if mark[0][0] == "\\" or (not boxed_only and _is_mark(text, mark))
-    ]
+    every = (m for m in _MARK.finditer(text) if m[0][0] == "\\" or (not boxed_only and _is_mark(text, m)))
+    marks = list(deque(every, _MARKS_READ))
     found: list[_Found] = []
-    next_box, box_limits = len(text), []
-    for mark in reversed(marks):
-        box_limits.append(next_box)
-        next_box = mark.start() if mark[0][0] == "\\" else next_box
     for position, mark in enumerate(marks):
         if found and mark.start() < found[-1].end:
             continue
         following = marks[position + 1] if position + 1 < len(marks) else None
         if mark[0][0] == "\\":
-            answer = _box(text, mark, box_limits[-1 - position])
+            boxes = (later.start() for later in marks[position + 1 :] if later[0][0] == "\\")
+            answer = _box(text, mark, next(boxes, len(text)))
         elif mark[0][0] == "<":
             answer = _tagged(text, mark, following.start() if following else len(text))
         else:
@@ -165,8 +161,8 @@ def _labelled(text: str, mark: re.Match[str], following: re.Match[str] | None) -
     limit = max(start, following.start()) if following else len(text)
     line = _NEXT_LINE.match(text, start, limit)
     assert line is not None
-    if following and following[0][0] in "\\<" and line.end() == limit:
-        return None  # the box or the tags on this line hold the answer
+    if following and following[0][0] in "\\<" and (line.end() == limit or line[1].strip() in ("\\[", "$$")):
+        return None  # the box or the tags that follow hold the answer
     said = _SENTENCE_ENDS.split(_BARRED.split(line[1], maxsplit=1)[0], maxsplit=1)[0]
     answer = _clean(said)
     return _Found(mark.start(), line.start(1) + len(said), answer, prose=len(_WORD.findall(answer[:200])) > 1)

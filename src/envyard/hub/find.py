@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from envyard.core.errors import UsageError, suggest
+from envyard.core.errors import UsageError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the modules inside the package; a checkout has them beside src/.
@@ -67,7 +67,7 @@ def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
         raise UsageError(f"{text} holds no module: expected {stem}.py or {stem}/__init__.py in it.")
     if not is_name:
         raise UsageError(f'"{text}" is not a module\'s name, a folder or a .py file that exists.')
-    raise UsageError(f'There is no module "{text}". {suggest(text, (m.name for m in available()))}')
+    raise UsageError.unknown("module", text, (module.name for module in available()))
 
 
 def find_named(name: str, beside: Sequence[Path] = (), *, installed: bool = True) -> Module | None:

@@ -18,6 +18,7 @@ class Budgeted(Policy):
     def __init__(self, policy: Policy, budget: int) -> None:
         super().__init__()
         self._policy, self._budget = policy, budget
+        self.one_at_a_time = policy.one_at_a_time
         self._spent = self._replies = self._in_flight = 0
         self._change = asyncio.Event()
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from envyard.core.calling import settle
-from envyard.core.errors import InfraError
+from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, count_turns
 from envyard.core.plain import dumps
 from envyard.core.types import Message, Reply, Rollout
@@ -14,7 +14,8 @@ from envyard.policies.base import ContextOverflow, Policy, Request
 
 class OraclePolicy(Policy):
     async def act(self, request: Request) -> Reply:
-        assert request.oracle is not None
+        if request.oracle is None:
+            raise UsageError("The oracle cannot play through an eval_runner. Call game.oracle() in it.")
         return Reply(await request.oracle())
 
 

@@ -17,6 +17,7 @@ from envyard.policies.budget import Budgeted
 from envyard.policies.choose import DEFAULT_KEY_VAR, choose_policy
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout import settings
+from envyard.rollout.own_runner import run_own
 from envyard.rollout.resume import Plan
 from envyard.rollout.scheduler import Scheduler
 from envyard.rollout.settings import EnvLike, ModelLike, Options
@@ -30,6 +31,7 @@ from envyard.ui.progress import show_progress
 from envyard.workers.calls import EnvError
 from envyard.workers.connect import connect
 from envyard.workers.handle import Handle
+from envyard.workers.in_process import InProcess
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
 
@@ -63,7 +65,9 @@ class Evaluation:
             except EnvError as error:
                 cause = error.failure.message if error.failure.error == UsageError.__name__ else error
                 raise UsageError(f"{self._run.env_id}: {cause}") from error
-            return await self._play(handle, policy)
+            if budget := self._options.get("token_budget"):
+                policy = Budgeted(policy, budget)
+            return await (self._play_own if self._run.has_eval_runner else self._play)(handle, policy)
 
     def _begin(self) -> Module | None:
         self._run, module = settings.new_run(self._env, self._model, self._options)
@@ -86,6 +90,12 @@ class Evaluation:
         was = self._was = read_metadata(path)
         run = self._run = settings.resumed_run(was, self._env, self._model, self._options)
         self._plan = Plan(run, self._folder)
+        if was.has_eval_runner:
+            if not was.summary or was.summary.scored < was.summary.rollouts or run != was:
+                raise UsageError(
+                    "This run was made by the environment's eval_runner, so it cannot be resumed."
+                )
+            return Run(was.summary, path)
         same = all(
             getattr(run, n) == getattr(was, n) for n in ("num_examples", "rollouts_per_example", "metric")
         )
@@ -111,8 +121,17 @@ class Evaluation:
         env_log = EnvLog(secrets, keep=self._path is not None)
         source = Spec(module, run.env_args, run.cwd, [run.split]) if module else self._env
         assert isinstance(source, Spec | Environment)
-        connection = connect(source, run.workers, Limits(run.step_timeout, run.memory_limit), env_log.write)
-        connecting = asyncio.create_task(self._stack.enter_async_context(connection))
+
+        async def open_handle() -> Handle:
+            limits = Limits(run.step_timeout, run.memory_limit)
+            handle = await self._stack.enter_async_context(
+                connect(source, run.workers, limits, env_log.write)
+            )
+            if handle.description.has_eval_runner and not isinstance(handle.site, InProcess):
+                handle = await self._stack.enter_async_context(connect(source, 0, limits, env_log.write))
+            return handle
+
+        connecting = asyncio.create_task(open_handle())
         try:
             await asyncio.sleep(0)  # the module's process starts, and loads while the policy is imported
             policy = self._choose_policy()
@@ -161,22 +180,15 @@ class Evaluation:
         run.num_examples = min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT
         run.tasks_digest = await handle.fingerprint(run.split, run.num_examples)
         run.has_group_rewards, run.pass_threshold = about.has_group_rewards, about.pass_threshold
+        run.has_eval_runner = about.has_eval_runner
 
     async def _play(self, handle: Handle, policy: Policy) -> Run:
         run, about = self._run, handle.description
-        tally = self._tally = Tally(
-            run.num_examples or 0,
-            run.rollouts_per_example,
-            run.metric,
-            about.pass_threshold,
-            about.has_summary,
-        )
+        tally = self._tally = Tally(run.num_examples or 0, run.rollouts_per_example, run.metric, about)
         for rollout in self._plan.kept():
             tally.add(rollout)
         watched = self._options.get("progress") is not False and not policy.one_at_a_time
         concurrency = 1 if policy.one_at_a_time else min(run.concurrency, tally.total)
-        if budget := self._options.get("token_budget"):
-            policy = Budgeted(policy, budget)
         scheduler = Scheduler(handle, policy, run.split, run.seed, self._take)
         began = monotonic()
         try:
@@ -196,6 +208,17 @@ class Evaluation:
                 f'No rollout has the metric "{run.metric}". {hint} Name another with --metric.', result
             )
         return result
+
+    async def _play_own(self, handle: Handle, policy: Policy) -> Run:
+        run, began = self._run, monotonic()
+        assert isinstance(handle.site, InProcess)
+        rollouts = await run_own(handle.site.env, policy, run)
+        run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
+        run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)
+        self._tally = Tally(run.num_examples, run.rollouts_per_example, run.metric, handle.description)
+        self._tally.total = len(rollouts)
+        self._take(rollouts)
+        return self._conclude(await self._summarize(handle), began, stopped=False)
 
     def _take(self, rollouts: list[Rollout]) -> None:
         if self._folder:

@@ -11,7 +11,7 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant
 from envyard.core.plain import plain
 from envyard.core.referee import Referee
-from envyard.core.types import Message, Reply, Score, Step, T, Task
+from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task
 from envyard.rollout.blocking import wait_for
 
 
@@ -41,7 +41,9 @@ class Game:
     def reset(self) -> Step:
         self.close()
         self._referee = Referee(self._env, convert(plain(self._task), Task))
-        return self._run(self._referee.reset())
+        opening = self._run(self._referee.reset())
+        self._tools = opening.tools
+        return opening
 
     def step(self, reply: str | Message, finish_reason: str = "stop") -> Step:
         """Play a turn. Pass `finish_reason="length"` for a reply that was cut off."""
@@ -54,6 +56,10 @@ class Game:
 
     def score(self) -> Score:
         return self._run(self._referee.score())
+
+    def rollout(self) -> Rollout:
+        """Score the episode, and give its record."""
+        return Rollout.of(self._task, self._referee.transcript, self.score(), self._tools)
 
     def close(self) -> None:
         self._run(self._referee.close())

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from time import perf_counter
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import derive_seed, digest
+from envyard.core.plain import derive_seed
 from envyard.core.types import Failure, Reply, Rollout, Score, Span, Step, T, Task, Timing, Transcript
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.calls import EnvError
@@ -86,33 +86,11 @@ class Play:
             raise _Forfeit(Score(about.forfeit_reward, metrics, {"forfeit": str(error)})) from None
 
     def record(self, example_id: int, rollout_index: int) -> Rollout:
-        task, transcript, score = self.task, self.transcript, self.score
-        return Rollout(
-            example_id=example_id,
-            rollout_index=rollout_index,
-            task_id=task.id,
-            prompt=transcript.prompt,
-            completion=transcript.completion,
-            answer=task.answer,
-            info=task.info,
-            reward=score.reward if score else None,
-            metrics=score.metrics if score else {},
-            notes=score.notes if score else {},
-            error=self.error,
-            is_completed=score is not None,
-            is_truncated=transcript.is_truncated,
-            stop_condition=transcript.stop_condition,
-            tool_defs=[tool.get("function", tool) for tool in self._opening.tools or ()],
-            token_usage=transcript.usage,
-            timing=Timing(
-                self._seconds, Span(self._model_seconds), Span(self._seconds - self._model_seconds)
-            ),
-            turns=transcript.turns,
-            tags=task.tags,
-            task_seed=task.seed,
-            task_prompt=None if task.prompt == transcript.prompt else task.prompt,
-            task_digest=digest(task),
-        )
+        rollout = Rollout.of(self.task, self.transcript, self.score, self._opening.tools)
+        rollout.example_id, rollout.rollout_index, rollout.error = example_id, rollout_index, self.error
+        waited = self._model_seconds
+        rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))
+        return rollout
 
 
 class _Forfeit(Exception):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.environment import Environment
-from envyard.core.errors import UsageError, suggest
+from envyard.core.errors import UsageError
 from envyard.core.plain import plain
 from envyard.core.types import Message
 from envyard.hub.find import Module, find
@@ -96,7 +96,7 @@ def _check(name: str, value: Any, label: str | None = None) -> None:
 def _given(model: ModelLike | None, options: Options) -> dict[str, Any]:
     """The fields of `Metadata` that the user set."""
     for name in options.keys() - Options.__annotations__.keys():
-        raise UsageError(f'There is no option "{name}". {suggest(name, Options.__annotations__)}')
+        raise UsageError.unknown("option", name, Options.__annotations__)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name in ("env_args", "sampling_args"):
         if not isinstance(given.get(name, {}), dict):

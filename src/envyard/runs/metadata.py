@@ -40,6 +40,7 @@ class Metadata(Struct, kw_only=True):
     version_info: dict[str, str | None] = {}
     tasks_digest: str | None = None
     has_group_rewards: bool = False
+    has_eval_runner: bool = False
     pass_threshold: float = 1.0
 
     # How it came out. `summary` is None while a run is being written.

@@ -133,8 +133,7 @@ class Tally:
 
     def _at_each_k(self, estimate: Callable[[int, int, int], float]) -> dict[str, float | None]:
         """At powers of two and at the group's size, over the tasks that have at least k scored rollouts."""
-        metric_ci95: dict[str, tuple[float, float] | None] = {}  # for the metric that decides a pass
-    figures: dict[str, float | None] = {}
+        figures: dict[str, float | None] = {}
         for k in sorted({2**power for power in range(self._size.bit_length())} | {self._size}):
             usable = {outcome: tasks for outcome, tasks in self._outcomes.items() if outcome[0] >= k}
             total = sum(estimate(n, passed, k) * tasks for (n, passed), tasks in usable.items())

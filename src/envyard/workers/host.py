@@ -21,6 +21,7 @@ class Description(Struct, frozen=True):
     """What the runtime needs to know of an environment. See `Environment` for the meanings."""
 
     has_summary: bool
+    has_eval_runner: bool
     splits: list[str]
     forfeit_reward: float | None
     forfeit_metrics: dict[str, float]
@@ -71,8 +72,12 @@ class Host:
         return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
 
     async def describe(self) -> Description:
-        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[1:])
-        return Description(type(self.env).summarize is not Environment.summarize, *attributes)
+        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[2:])
+        return Description(
+            type(self.env).summarize is not Environment.summarize,
+            self.env.eval_runner is not None,
+            *attributes,
+        )
 
     async def size(self, split: str) -> int | None:
         return self.env.size(split)

@@ -14,6 +14,7 @@ log = logging.getLogger("envyard")
 
 class InProcess:
     def __init__(self, env: Environment) -> None:
+        self.env = env
         self._host = Host(env)
         self._closing: set[asyncio.Task[None]] = set()
 

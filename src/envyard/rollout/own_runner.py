@@ -1,0 +1,69 @@
+"""Evaluation by an environment's own `eval_runner`, in place of the scheduler."""
+
+import asyncio
+import inspect
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from envyard.core.calling import settle
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_messages
+from envyard.core.plain import derive_seed, mend, plain
+from envyard.core.types import Failure, Message, Rollout
+from envyard.policies.base import Policy, Request, in_background
+from envyard.runs.metadata import Metadata
+
+
+async def run_own(env: Environment, policy: Policy, run: Metadata) -> list[Rollout]:
+    """The runner's rollouts, numbered by task. A sync runner gets a sync policy, and a thread to wait in."""
+    runner = env.eval_runner
+    assert runner is not None
+    loop, asked = asyncio.get_running_loop(), iter(range(2**62))
+
+    async def ask(messages: list[Message] | str, tools: list[dict[str, Any]] | None = None) -> Message:
+        seed = None if run.seed is None else derive_seed(run.seed, next(asked))
+        return (await policy.act(Request(as_messages(messages), tools, seed=seed))).message
+
+    def ask_and_wait(messages: list[Message] | str, tools: list[dict[str, Any]] | None = None) -> Message:
+        return asyncio.run_coroutine_threadsafe(ask(messages, tools), loop).result()
+
+    wanted = inspect.signature(runner).parameters
+    counts = {
+        name: getattr(run, name)
+        for name in ("num_examples", "rollouts_per_example", "split")
+        if name in wanted
+    }
+    try:
+        if inspect.iscoroutinefunction(runner):
+            results = list(await settle(runner(env, ask, **counts)))
+        else:
+            results = await in_background(lambda: list(runner(env, ask_and_wait, **counts)))
+        rollouts = [msgspec.convert(mend(plain(result)), Rollout) for result in results]
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"The eval_runner failed: {type(error).__name__}: {error}") from error
+    if not rollouts:
+        raise UsageError("The eval_runner returned no rollouts.")
+    return _numbered(rollouts)
+
+
+def _numbered(rollouts: list[Rollout]) -> list[Rollout]:
+    """Rollouts with one `task_id`, or failing that one `example_id`, are a group."""
+    has_positions = any(rollout.example_id or rollout.rollout_index for rollout in rollouts)
+    tasks: dict[object, int] = {}
+    seen: Counter[int] = Counter()
+    for position, rollout in enumerate(rollouts):
+        key = rollout.task_id or (rollout.example_id if has_positions else position)
+        rollout.example_id = tasks.setdefault(key, len(tasks))
+        rollout.rollout_index = seen[rollout.example_id]
+        seen[rollout.example_id] += 1
+        rollout.task_id = rollout.task_id or str(key)
+        if rollout.reward is None or rollout.error:
+            rollout.reward = None
+            rollout.error = rollout.error or Failure("ValueError", "The eval_runner gave no finite reward.")
+        rollout.is_completed = rollout.error is None
+    return rollouts
