@@ -4,9 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from envyard._version import __version__
+from envyard.core.curriculum import Curriculum
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.gym import GymEnv
+from envyard.core.limits import cpu_limit, is_formula
+from envyard.core.mix import Mix
 from envyard.core.parsers import Parser, ThinkParser, XMLParser
 from envyard.core.rubric import Rubric
 from envyard.core.tools import ToolEnv
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from envyard.runs.run import Run
 
 __all__ = [
+    "Curriculum",
     "Environment",
     "Episode",
     "Game",
@@ -31,6 +35,7 @@ __all__ = [
     "InfraError",
     "Judge",
     "Message",
+    "Mix",
     "MultiTurnEnv",
     "Parser",
     "Rollout",
@@ -47,9 +52,11 @@ __all__ = [
     "XMLParser",
     "__version__",
     "aevaluate",
+    "cpu_limit",
     "evaluate",
     "final_answer",
     "grade_math",
+    "is_formula",
     "load",
     "read_tasks",
 ]

@@ -36,6 +36,8 @@ def eval_command(
     resume: str | None = None,
     split: str | None = None,
     seed: int | None = None,
+    difficulty: int | None = None,
+    adaptive: bool | None = None,
     metric: str | None = None,
     retries: int | None = None,
     timeout: float | None = None,
@@ -48,7 +50,7 @@ def eval_command(
     """Evaluate a model on an environment, and save the run.
 
     Args:
-        env: A module's name, its folder or a .py file.
+        env: A module's name, its folder, a .py file, or a .toml mix.
         model: A name at an endpoint, `local:<hub id or folder>`, `oracle` or `human`.
             By default OPENAI_MODEL, or else the embedded model.
         base_url: The OpenAI-compatible endpoint. By default OPENAI_BASE_URL, or else OpenAI's.
@@ -65,6 +67,8 @@ def eval_command(
         resume: A run folder to finish, or to extend with a larger -n or -r.
         split: The split to take tasks from. By default eval.
         seed: Gives each rollout a sampling seed derived from this one.
+        difficulty: The level to play at, for an environment that has levels.
+        adaptive: Let a curriculum raise the difficulty, and report the level reached.
         metric: A metric to take the reward's place in the interval and in pass@k.
         retries: Repeats of a failed request. By default 5.
         timeout: Seconds for which the endpoint may be silent. By default 600.
@@ -89,6 +93,8 @@ def eval_command(
         resume=resume,
         split=split,
         seed=seed,
+        difficulty=difficulty,
+        adaptive=adaptive,
         metric=metric,
         retries=retries,
         timeout=timeout,

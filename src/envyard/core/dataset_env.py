@@ -32,6 +32,7 @@ class SharedOptions(TypedDict, total=False):
     pass_metric: str | None
     deterministic: bool
     isolated: bool
+    curriculum: Mapping[str, Any]
 
 
 class Options(SharedOptions, total=False):
@@ -90,10 +91,9 @@ class DatasetEnv(Environment):
         size, source = self.size(split), self._sources[split]
         if index < 0 or (size is not None and index >= size):
             raise IndexError(f'The split "{split}" has no task {index}.')
-        task_id, row = source.get(index, difficulty)
-        tags = (
-            {"difficulty": str(difficulty or 0)} if self.has_levels and not isinstance(source, Rows) else {}
-        )
+        level = self.curriculum.get("initial_difficulty", 0) if difficulty is None else difficulty
+        task_id, row = source.get(index, level)
+        tags = {"difficulty": str(level)} if self.has_levels and not isinstance(source, Rows) else {}
         try:
             return make_task(task_id, row, self.system_prompt, tags | self._check_row(row))
         except (TypeError, UsageError) as error:

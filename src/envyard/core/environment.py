@@ -46,6 +46,7 @@ class Environment(ABC):
     prefill: str | None = None
     has_oracle: bool = False
     has_levels: bool = False
+    curriculum: Mapping[str, Any] = {}  # its own settings for a curriculum, such as initial_difficulty
     has_group_rewards: bool = False
     eval_runner: Callable[..., Any] | None = None  # replaces evaluation: (env, policy) to rollouts
 

@@ -23,13 +23,13 @@ class _Seeds:
         self.size = size
         self._first, self._types, self._levels = _FIRST_SEED[split], types, levels
 
-    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
+    def get(self, index: int, difficulty: int) -> tuple[str, Row]:
         turn, kind = divmod(index, len(self._types) or 1)
         info: dict[str, Any] = {"seed": self._first + turn}
         if self._types:
             info |= {"env_type": self._types[kind], "env_kwargs": {}}
         if self._levels:
-            info["difficulty"] = difficulty or 0
+            info["difficulty"] = difficulty
         return digest(info), {"info": info}
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+from inspect import signature
 from itertools import islice
 from random import Random
 from typing import Any, Protocol, cast
@@ -14,7 +15,7 @@ from envyard.core.types import Task
 
 Row = Mapping[str, Any]
 Dataset = Iterable[Row] | Callable[[], Iterable[Row]]
-Generate = Callable[[Random, int], Row]
+Generate = Callable[..., Row]  # of a Random and a difficulty, and of `split` if it asks
 
 MAX_ITERATED_ROWS = 100_000
 
@@ -27,7 +28,7 @@ class Source(Protocol):
     @property
     def size(self) -> int | None: ...
 
-    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]: ...
+    def get(self, index: int, difficulty: int) -> tuple[str, Row]: ...
 
 
 class Rows:
@@ -58,7 +59,7 @@ class Rows:
         rows = list(islice(dataset, MAX_ITERATED_ROWS + 1))
         return rows, len(rows) if len(rows) <= MAX_ITERATED_ROWS else None
 
-    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
+    def get(self, index: int, difficulty: int) -> tuple[str, Row]:
         rows, size = self._load()
         if size is None and index >= MAX_ITERATED_ROWS:
             raise UsageError(
@@ -79,12 +80,13 @@ class Generated:
 
     def __init__(self, generate: Generate, split: str) -> None:
         self.name = f"generate() for {split}"
-        self._generate = generate
+        self._generate = (
+            partial(generate, split=split) if "split" in signature(generate).parameters else generate
+        )
         self._split = split
 
-    def get(self, index: int, difficulty: int | None = None) -> tuple[str, Row]:
-        level = difficulty or 0
-        row = self._generate(Random(int(digest(self._split, index, level), 16)), level)
+    def get(self, index: int, difficulty: int) -> tuple[str, Row]:
+        row = self._generate(Random(int(digest(self._split, index, difficulty), 16)), difficulty)
         problem = _problem(row, f"{self.name}, row {index}")
         # Counting repeats would take memory without end, so the suffix is the position.
         return f"{problem}-{index}", row

@@ -172,6 +172,10 @@ class Rollout(Struct, kw_only=True):
     task_prompt: list[Message] | None = None  # only where the episode opened with something else
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
 
+    def value_of(self, metric: str | None) -> float | None:
+        """That metric, or for None the reward."""
+        return self.metrics.get(metric) if metric else self.reward
+
     @classmethod
     def of(
         cls, task: Task, transcript: Transcript, score: Score | None, tools: list[dict[str, Any]] | None

@@ -1,12 +1,12 @@
 """The final answer of a reply. Each mark is read only as far as the next, so time is linear."""
 
 import re
-from collections import deque
 from typing import NamedTuple
 
 from envyard.core.messages import without_reasoning
 
 _MARK = re.compile(r"\\boxed|\\fbox|<answer>|Answer|answer|ANSWER")
+_STEMS = ("\\boxed", "\\fbox", "nswer", "NSWER")
 _MARKS_READ = 64  # from the end
 _BRACE = re.compile(r"\\.|[{}]")
 _BOX_OPENS = re.compile(r"\s{0,8}\{| (-?[\w.]{1,40})")
@@ -78,6 +78,8 @@ def final_answers(reply: str, boxed_only: bool = False) -> list[str]:
 
 def unwrap(answer: str) -> str:
     """An answer less its end-of-sequence markers, bold, math delimiters and closing full stop."""
+    if answer.isalnum():
+        return answer
     answer = _BARRED.sub("", answer).strip()
     for _ in range(16):
         was = answer
@@ -102,8 +104,7 @@ def unwrap(answer: str) -> str:
 
 
 def _scan(text: str, boxed_only: bool) -> list[_Found]:
-    every = (m for m in _MARK.finditer(text) if m[0][0] == "\\" or (not boxed_only and _is_mark(text, m)))
-    marks = list(deque(every, _MARKS_READ))
+    marks = _last_marks(text, ("\\boxed", "\\fbox") if boxed_only else _STEMS)
     found: list[_Found] = []
     for position, mark in enumerate(marks):
         if found and mark.start() < found[-1].end:
@@ -121,8 +122,22 @@ def _scan(text: str, boxed_only: bool) -> list[_Found]:
     return found
 
 
+def _last_marks(text: str, stems: tuple[str, ...]) -> list[re.Match[str]]:
+    """Found with `rfind`, which is many times faster than a regex with alternatives."""
+    marks: list[re.Match[str]] = []
+    for stem in stems:
+        at, wanted = len(text), len(marks) + _MARKS_READ
+        while len(marks) < wanted and (at := text.rfind(stem, 0, at)) >= 0:
+            start = (
+                at if stem[0] == "\\" else at - 2 if text.startswith("<answer>", max(0, at - 2)) else at - 1
+            )
+            if (mark := _MARK.match(text, start)) and _is_mark(text, mark):
+                marks.append(mark)
+    return sorted(marks, key=re.Match.start)[-_MARKS_READ:]
+
+
 def _is_mark(text: str, mark: re.Match[str]) -> bool:
-    if mark[0][0] == "<":
+    if mark[0][0] in "\\<":
         return True
     if not _LABEL_ENDS.match(text, mark.end()):
         return False

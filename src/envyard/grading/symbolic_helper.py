@@ -4,14 +4,15 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import sympy
 from latex2sympy2_extended import NormalizationConfig, latex2sympy
 from math_verify.grader import sympy_expr_eq
+
+from envyard.core.limits import cpu_limit
 
 CPU_SECONDS = 1.0
 _LARGEST_EXPONENT = 100_000
@@ -20,10 +21,6 @@ _LARGEST_EXPONENT = 100_000
 _READING = NormalizationConfig(
     basic_latex=True, malformed_operators=True, nits=True, units=False, boxed="none"
 )
-
-
-class _OutOfTime(BaseException):
-    """Not an Exception, since math-verify swallows those."""
 
 
 @lru_cache(maxsize=1024)
@@ -59,27 +56,14 @@ def _equal(pred_text: str, gold_text: str) -> bool:
     return bool(sympy_expr_eq(gold, pred, 6, 15, allow_set_relation_comp=True))
 
 
-@contextmanager
-def _limited() -> Iterator[None]:
-    """Interrupt after CPU_SECONDS. The kernel ends the process a little later, if C code ignores that."""
-    if sys.platform == "win32":
-        yield
-        return
-    import resource
+def _set_last_resort() -> None:
+    """Have the kernel end this process, if C code ignores `cpu_limit`."""
+    with suppress(ImportError, ValueError):
+        import resource
 
-    def interrupt(*_: object) -> None:
-        raise _OutOfTime
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         hard = resource.getrlimit(resource.RLIMIT_CPU)[1]
         resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time() + CPU_SECONDS) + 2, hard))
-    signal.signal(signal.SIGPROF, interrupt)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS, 0.05)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def main() -> None:
@@ -89,7 +73,8 @@ def main() -> None:
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
         verdict = False
-        with suppress(Exception, _OutOfTime), _limited():  # what does not parse is not the gold answer
+        _set_last_resort()
+        with suppress(Exception), cpu_limit(CPU_SECONDS):  # what does not parse is not the gold answer
             verdict = _equal(*json.loads(line))
         print("yes" if verdict else "no", file=replies, flush=True)
 

@@ -34,9 +34,9 @@ class Module(Struct, frozen=True):
             return {}
         text = file.read_text(encoding="utf-8-sig", errors="replace")
         if root.is_dir():
-            return dict(_read_toml(text, file).get("project", {}))
+            return dict(read_toml(text, file).get("project", {}))
         block = _INLINE_METADATA.search(text)
-        return _read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
+        return read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
 
     def version(self) -> str | None:
         if self.source != "installed":
@@ -46,7 +46,7 @@ class Module(Struct, frozen=True):
         return next((found.version for found in metadata.distributions(name=self.name)), None)
 
 
-def _read_toml(text: str, file: Path) -> dict[str, Any]:
+def read_toml(text: str, file: Path) -> dict[str, Any]:
     import tomllib
 
     try:

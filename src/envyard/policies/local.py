@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+from concurrent.futures import Future
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,7 @@ class LocalPolicy(Policy):
         self._sampling = sampling
         self._max_tokens = sampling.get("max_tokens") or sampling.get("max_completion_tokens")
         self._seeds = Random()
-        self._queue: list[tuple[Sequence, asyncio.Future[None]]] = []
+        self._queue: list[Sequence] = []
         self._batcher: asyncio.Task[None] | None = None
         self._loading: asyncio.Future[None] | None = None
         self._loaded = False
@@ -103,12 +104,14 @@ class LocalPolicy(Policy):
         if self._max_tokens and self._max_tokens > room:
             self.say_once(f"max_tokens={self._max_tokens} exceeds the context; shrinking it to fit.")
         seed = self._seeds.getrandbits(31) if request.seed is None else request.seed
-        sequence = Sequence(prompt, min(self._max_tokens or DEFAULT_MAX_TOKENS, room), seed)
-        done = asyncio.get_running_loop().create_future()
-        self._queue.append((sequence, done))
+        ended: Future[Exception | None] = Future()  # set from the generating thread
+        ended.set_running_or_notify_cancel()
+        sequence = Sequence(prompt, min(self._max_tokens or DEFAULT_MAX_TOKENS, room), seed, ended.set_result)
+        self._queue.append(sequence)
         if self._batcher is None or self._batcher.done():
             self._batcher = asyncio.create_task(self._run_batches())
-        await done
+        if error := await asyncio.wrap_future(ended):
+            raise error
         message = read_reply(prefill + self._decode(sequence), request.tools, count_turns(request.messages))
         reason = "tool_calls" if "tool_calls" in message and sequence.finish_reason == "stop" else None
         usage = Usage(len(prompt), len(sequence.ids))
@@ -127,39 +130,34 @@ class LocalPolicy(Policy):
     async def _run_batches(self) -> None:
         while self._queue:
             await asyncio.sleep(_GATHER)
-            batch = self._take_batch()
-            abandoned = threading.Event()
+            batch, abandoned = self._take_batch(), threading.Event()
             try:
-                await asyncio.to_thread(self._sampler.generate, [s for s, _ in batch], abandoned)
+                await asyncio.to_thread(self._sampler.generate, batch, abandoned)
             except Exception as error:
+                unfinished = [sequence for sequence in batch if sequence.finish_reason is None]
                 if isinstance(error, self._out_of_memory) and len(batch) > 1:
                     self._batch_tokens //= 2
-                    for sequence, _ in batch:
-                        sequence.ids, sequence.logprobs, sequence.finish_reason = [], [], None
-                    self._queue[:0] = batch
-                    continue
-                for _, done in batch:
-                    if not done.done():
-                        done.set_exception(error)
+                    self._queue[:0] = unfinished
+                    for sequence in unfinished:
+                        sequence.ids, sequence.logprobs = [], []
+                else:
+                    for sequence in unfinished:
+                        sequence.on_end(error)
             finally:
                 abandoned.set()
-            for _, done in batch:
-                if not done.done():
-                    done.set_result(None)
 
-    def _take_batch(self) -> list[tuple["Sequence", "asyncio.Future[None]"]]:
+    def _take_batch(self) -> list["Sequence"]:
         """The oldest request and those nearest to it in length, so that little is spent on padding."""
-        oldest = len(self._queue[0][0].prompt)
-        batch: list[tuple[Sequence, asyncio.Future[None]]] = []
+        oldest = len(self._queue[0].prompt)
+        batch: list[Sequence] = []
         lengths: list[int] = []
-        for entry in sorted(self._queue, key=lambda entry: abs(len(entry[0].prompt) - oldest)):
-            lengths.append(len(entry[0].prompt) + entry[0].max_tokens)
+        for sequence in sorted(self._queue, key=lambda each: abs(len(each.prompt) - oldest)):
+            lengths.append(len(sequence.prompt) + sequence.max_tokens)
             padded = max(lengths) * len(lengths)
             if batch and (padded > self._batch_tokens or padded > 2 * sum(lengths)):
                 break
-            batch.append(entry)
-        taken = {done for _, done in batch}
-        self._queue = [entry for entry in self._queue if entry[1] not in taken]
+            batch.append(sequence)
+        self._queue = [sequence for sequence in self._queue if sequence not in batch]
         return batch
 
     async def close(self) -> None:

@@ -1,6 +1,7 @@
 """Batched generation with transformers, in which each sequence has its own seed and its own end."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any
@@ -9,11 +10,12 @@ import torch
 import transformers
 
 
-@dataclass
+@dataclass(eq=False)
 class Sequence:
     prompt: list[int]
     max_tokens: int
     seed: int
+    on_end: Callable[[Exception | None], object]
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: str | None = None
@@ -46,7 +48,7 @@ class Sampler:
             self._filters.append(transformers.MinPLogitsWarper(min_p))
 
     def generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
-        """Fill in the sequences' ids, log-probabilities and finish reasons."""
+        """Fill in the sequences' ids, log-probabilities and finish reasons, and call each one's `on_end`."""
         with torch.inference_mode():
             self._generate(batch, abandoned)
 
@@ -106,4 +108,7 @@ class Sampler:
             sequence.finish_reason = "stop"
         elif len(sequence.ids) >= sequence.max_tokens:
             sequence.finish_reason = "length"
-        return sequence.finish_reason is not None
+        else:
+            return False
+        sequence.on_end(None)
+        return True

@@ -11,7 +11,7 @@ from time import monotonic
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import Rollout
-from envyard.hub.find import Module
+from envyard.hub.find import Module, find
 from envyard.policies.base import Policy
 from envyard.policies.budget import Budgeted
 from envyard.policies.choose import DEFAULT_KEY_VAR, choose_policy
@@ -21,6 +21,7 @@ from envyard.rollout.own_runner import run_own
 from envyard.rollout.resume import Plan
 from envyard.rollout.scheduler import Scheduler
 from envyard.rollout.settings import EnvLike, ModelLike, Options
+from envyard.rollout.sources import Adaptive, InOrder
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run, RunStopped
@@ -29,15 +30,14 @@ from envyard.runs.store import RunFolder, check_unused, read_metadata, writing_t
 from envyard.runs.summary import Summary, Tally
 from envyard.ui.progress import show_progress
 from envyard.workers.calls import EnvError
-from envyard.workers.connect import connect
+from envyard.workers.connect import NeedsVenv, connect
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
+from envyard.workers.mixed import AnyHandle, MixedHandle
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
 
 log = logging.getLogger("envyard")
-
-ENDLESS_DEFAULT = 100  # tasks taken of an endless split
 
 
 class Evaluation:
@@ -112,26 +112,15 @@ class Evaluation:
         self._stack.callback(folder.close)
         return folder
 
-    async def _open(self, module: Module | None) -> tuple[Handle, Policy]:
+    async def _open(self, module: Module | None) -> tuple[AnyHandle, Policy]:
         """Everything that can be refused is tried before anything is written."""
         run = self._run
-        secrets = self._secrets = Secrets(
-            run.api_key_var or DEFAULT_KEY_VAR, {"env": run.env_args, "s": run.sampling_args}, run.base_url
-        )
+        arguments = {"env": run.env_args, "sampling": run.sampling_args} | {
+            n: m.args for n, m in run.mix.items()
+        }
+        secrets = self._secrets = Secrets(run.api_key_var or DEFAULT_KEY_VAR, arguments, run.base_url)
         env_log = EnvLog(secrets, keep=self._path is not None)
-        source = Spec(module, run.env_args, run.cwd, [run.split]) if module else self._env
-        assert isinstance(source, Spec | Environment)
-
-        async def open_handle() -> Handle:
-            limits = Limits(run.step_timeout, run.memory_limit)
-            handle = await self._stack.enter_async_context(
-                connect(source, run.workers, limits, env_log.write)
-            )
-            if handle.description.has_eval_runner and not isinstance(handle.site, InProcess):
-                handle = await self._stack.enter_async_context(connect(source, 0, limits, env_log.write))
-            return handle
-
-        connecting = asyncio.create_task(open_handle())
+        connecting = asyncio.create_task(self._connect(module, env_log))
         try:
             await asyncio.sleep(0)  # the module's process starts, and loads while the policy is imported
             policy = self._choose_policy()
@@ -140,7 +129,12 @@ class Evaluation:
         finally:
             connecting.cancel()
             await asyncio.gather(connecting, return_exceptions=True)
-        await self._choose_tasks(handle)
+        settings.check_against(run, handle.description)
+        self._source = (Adaptive if run.adaptive else InOrder)(handle, run)
+        if self._was and self._path:
+            self._source.restore(self._path, self._plan.saved())
+            await self._plan.check_tasks(handle, self._source, self._was)
+        await settings.count_tasks(run, handle)
         await policy.start()
         if self._path:
             self._folder = self._folder or self._lock(self._path, new=True)
@@ -149,6 +143,30 @@ class Evaluation:
             self._folder.write_metadata(run)
             env_log.save_in(self._path)
         return handle, policy
+
+    async def _connect(self, module: Module | None, env_log: EnvLog) -> AnyHandle:
+        run = self._run
+
+        async def open_handle(source: Spec | Environment, workers: int | None) -> Handle:
+            limits = Limits(run.step_timeout, run.memory_limit)
+            return await self._stack.enter_async_context(connect(source, workers, limits, env_log.write))
+
+        if run.mix:
+            specs = {label: Spec(find(m.name), m.args, run.cwd, [run.split]) for label, m in run.mix.items()}
+            try:
+                return MixedHandle(
+                    {label: await open_handle(s, run.workers) for label, s in specs.items()}, run.mix
+                )
+            except NeedsVenv as error:  # one process cannot move into several venvs
+                raise UsageError(str(error)) from None
+        source = Spec(module, run.env_args, run.cwd, [run.split]) if module else self._env
+        assert isinstance(source, Spec | Environment)
+        handle = await open_handle(source, run.workers)
+        if handle.description.has_eval_runner and not isinstance(handle.site, InProcess):
+            return await open_handle(
+                source, 0
+            )  # the runner needs the environment and the policy side by side
+        return handle
 
     def _choose_policy(self) -> Policy:
         run = self._run
@@ -160,40 +178,18 @@ class Evaluation:
             model, run.base_url, run.api_key_var, run.sampling_args, run.retries, run.timeout
         )
 
-    async def _choose_tasks(self, handle: Handle) -> None:
-        run, about = self._run, handle.description
-        if run.split not in about.splits:
-            raise UsageError(f'{run.env_id} has no split "{run.split}". {suggest(run.split, about.splits)}')
-        if run.model == "oracle" and not about.has_oracle:
-            raise UsageError(f"{run.env_id} has no oracle. Give the environment one with oracle=.")
-        if self._was:
-            await self._plan.check_tasks(handle, self._was)
-        size, asked = await handle.size(run.split), run.num_examples
-        if size is None and asked == -1:
-            raise UsageError(
-                f'The split "{run.split}" is endless, so -n -1 would never finish. Give a number.'
-            )
-        if size == 0:
-            raise UsageError(f'The split "{run.split}" of {run.env_id} has no tasks.')
-        if size is not None and asked and asked > size:
-            log.warning('The split "%s" has only %d tasks; taking them all.', run.split, size)
-        run.num_examples = min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT
-        run.tasks_digest = await handle.fingerprint(run.split, run.num_examples)
-        run.has_group_rewards, run.pass_threshold = about.has_group_rewards, about.pass_threshold
-        run.has_eval_runner = about.has_eval_runner
-
-    async def _play(self, handle: Handle, policy: Policy) -> Run:
+    async def _play(self, handle: AnyHandle, policy: Policy) -> Run:
         run, about = self._run, handle.description
         tally = self._tally = Tally(run.num_examples or 0, run.rollouts_per_example, run.metric, about)
         for rollout in self._plan.kept():
             tally.add(rollout)
         watched = self._options.get("progress") is not False and not policy.one_at_a_time
         concurrency = 1 if policy.one_at_a_time else min(run.concurrency, tally.total)
-        scheduler = Scheduler(handle, policy, run.split, run.seed, self._take)
+        scheduler = Scheduler(handle, policy, self._source.task, run.seed, self._take)
         began = monotonic()
         try:
             with show_progress(tally, f"{run.env_id}, {run.model}") if watched else nullcontext():
-                await scheduler.run(self._plan.groups(about.single_turn or about.deterministic), concurrency)
+                await scheduler.run(self._plan.groups(), concurrency)
         except UsageError as stop:
             raise RunStopped(str(stop), self._conclude(tally.summary(), began, stopped=True)) from None
         except BaseException:
@@ -209,9 +205,9 @@ class Evaluation:
             )
         return result
 
-    async def _play_own(self, handle: Handle, policy: Policy) -> Run:
+    async def _play_own(self, handle: AnyHandle, policy: Policy) -> Run:
         run, began = self._run, monotonic()
-        assert isinstance(handle.site, InProcess)
+        assert isinstance(handle, Handle) and isinstance(handle.site, InProcess)
         rollouts = await run_own(handle.site.env, policy, run)
         run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
         run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)
@@ -227,8 +223,9 @@ class Evaluation:
             self._unsaved += rollouts
         for rollout in rollouts:
             self._tally.add(rollout)
+            self._source.observe(rollout)
 
-    async def _summarize(self, handle: Handle) -> Summary:
+    async def _summarize(self, handle: AnyHandle) -> Summary:
         summary = self._tally.summary()
         if self._tally.groups:
             try:
@@ -239,6 +236,7 @@ class Evaluation:
 
     def _conclude(self, summary: Summary, began: float, stopped: bool) -> Run:
         tally = self._tally
+        summary.levels.update(self._source.levels())
         self._run.conclude(summary, monotonic() - began)
         self._run.tools = (tally.sample and tally.sample.tool_defs) or None
         if self._unsaved:
@@ -247,6 +245,7 @@ class Evaluation:
         result = Run(summary, self._path, shown[0], shown[1], self._unsaved)
         if self._folder:
             try:
+                self._source.save(self._folder.path)
                 self._folder.tidy()
                 self._folder.write_metadata(self._run)
             except UsageError as error:

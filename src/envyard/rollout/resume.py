@@ -8,9 +8,10 @@ from envyard.core.errors import UsageError
 from envyard.core.plain import digest
 from envyard.core.types import Rollout
 from envyard.rollout.scheduler import Group
+from envyard.rollout.sources import InOrder
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
-from envyard.workers.handle import Handle
+from envyard.workers.mixed import AnyHandle
 
 
 class Plan:
@@ -43,22 +44,26 @@ class Plan:
             )
             yield from self._folder.read(lines)
 
-    def groups(self, can_replay: bool) -> Iterator[Group]:
+    def saved(self) -> Iterator[Rollout]:
+        """Errors too, in the order in which they were written."""
+        return self._folder.read(sorted(self.index.values())) if self._folder else iter(())
+
+    def groups(self) -> Iterator[Group]:
         for task, lines, wanted in self._tasks():
             played: dict[int, Rollout] = {}
-            if lines and wanted and can_replay and self._folder:
+            if lines and wanted and self._folder:
                 saved = self._folder.read(lines[i] for i in wanted if i in lines)
                 played = {r.rollout_index: r for r in saved if r.stop_condition != "error"}
             if self._run.has_group_rewards and len(played) < len(wanted):
                 played = {}
             yield Group(task, wanted, played)
 
-    async def check_tasks(self, handle: Handle, was: Metadata) -> None:
+    async def check_tasks(self, handle: AnyHandle, source: InOrder, was: Metadata) -> None:
         """Refuse to mix the rollouts of other tasks into a run."""
         size = await handle.size(was.split)
         count = was.num_examples or 0
         changed = "The tasks have changed since the run began ({}), so it cannot be resumed. Start a new run."
-        if size is not None and size < count:
+        if size is not None and size < count and not was.adaptive:
             raise UsageError(changed.format(f"there were {count}, and now are {size}"))
         if handle.description.has_group_rewards != was.has_group_rewards:
             raise UsageError(changed.format("in whether they have group rewards"))
@@ -66,12 +71,11 @@ class Plan:
             if await handle.fingerprint(was.split, count) != was.tasks_digest:
                 raise UsageError(changed.format(f"somewhere among the first {count}"))
             return
-        assert self._folder is not None
-        saved = {r.example_id: r.task_digest for r in self._folder.read(self.index.values()) if r.task_digest}
+        saved = {r.example_id: r.task_digest for r in self.saved() if r.task_digest}
         indices = list(saved)
         for start in range(0, len(indices), 256):
             chunk = indices[start : start + 256]
-            tasks = await asyncio.gather(*(handle.task(was.split, index) for index in chunk))
+            tasks = await asyncio.gather(*(source.task(index) for index in chunk))
             for index, task in zip(chunk, tasks, strict=True):
                 if digest(task) != saved[index]:
                     raise UsageError(changed.format(f"task {index} is another"))

@@ -1,7 +1,7 @@
 """Keeps a number of rollouts in flight. Each is handed on as it ends: none waits for another."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from envyard.core.errors import UsageError
@@ -12,7 +12,7 @@ from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout.loop import Play, score_group
 from envyard.workers.calls import EnvError
-from envyard.workers.handle import Handle
+from envyard.workers.mixed import AnyHandle
 
 
 @dataclass(slots=True)
@@ -29,9 +29,9 @@ class Group:
 
 @dataclass
 class Scheduler:
-    handle: Handle
+    handle: AnyHandle
     policy: Policy
-    split: str
+    fetch: Callable[[int], Awaitable[Task]]
     seed: int | None
     take: Callable[[list[Rollout]], None]
 
@@ -64,7 +64,7 @@ class Scheduler:
     async def _roll_out(self, group: Group, index: int) -> list[Rollout]:
         try:
             async with group.lock:
-                task = group.task = group.task or await self.handle.task(self.split, group.index)
+                task = group.task = group.task or await self.fetch(group.index)
         except EnvError as error:
             return [
                 Rollout(
@@ -77,15 +77,17 @@ class Scheduler:
         group.plays[index] = play
         if len(group.plays) < len(group.wanted):
             return []
-        await score_group(self.handle, [group.plays[i] for i in group.wanted])
+        await score_group(self.handle.serving(task), [group.plays[i] for i in group.wanted])
         return [group.plays[i].record(group.index, i) for i in group.wanted]
 
     async def _play(self, task: Task, group: Group, index: int) -> Play:
-        if saved := group.regrade.get(index):
-            play = Play(self.handle, task)
+        handle = self.handle.serving(task)
+        about = handle.description
+        if (saved := group.regrade.get(index)) and (about.single_turn or about.deterministic):
+            play = Play(handle, task)
             await play.run(ReplayPolicy(saved))
             if not (play.error and play.error.error == ReplayDiverged.__name__):
                 return play
-        play = Play(self.handle, task)
+        play = Play(handle, task)
         await play.run(self.policy, None if self.seed is None else derive_seed(self.seed, group.index, index))
         return play

@@ -1,5 +1,6 @@
 """From what a user asked for, the environment variables and any earlier run, to a run's settings."""
 
+import logging
 import math
 import os
 import re
@@ -13,17 +14,23 @@ from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.environment import Environment
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import plain
 from envyard.core.types import Message
 from envyard.hub.find import Module, find
+from envyard.hub.mixes import is_mix, read_mix
 from envyard.policies.choose import default_model, endpoint_for
 from envyard.runs.metadata import Metadata
 from envyard.runs.secrets import reveal
+from envyard.workers.host import Description
+from envyard.workers.mixed import AnyHandle
 
 EnvLike = str | os.PathLike[str] | Environment
 ModelLike = str | Callable[[list[Message]], Any]
 
+log = logging.getLogger("envyard")
+
+ENDLESS_DEFAULT = 100  # tasks taken of an endless split
 LIVE = "python:"  # starts the recorded name of a model that was a function
 
 
@@ -41,6 +48,8 @@ class Options(TypedDict, total=False):
     sampling_args: dict[str, Any] | None
     split: str | None
     seed: int | None
+    difficulty: int | None
+    adaptive: bool | None
     metric: str | None
     retries: int | None
     timeout: float | None
@@ -64,11 +73,12 @@ _LEAST = {
     "retries": 0,
     "workers": 0,
     "seed": 0,
+    "difficulty": 0,
     "temperature": 0.0,
     "timeout": 0.001,
     "step_timeout": 0.001,
 }
-_MEASURED = ("env_args", "model", "sampling_args", "split", "seed")
+_MEASURED = ("env_args", "model", "sampling_args", "split", "seed", "difficulty", "adaptive")
 
 
 def load_dotenv() -> None:
@@ -126,6 +136,12 @@ def _given(model: ModelLike | None, options: Options) -> dict[str, Any]:
         raise UsageError(f"The run's arguments must be JSON, so that they can be saved. {error}") from None
 
 
+def _name_of(env: EnvLike) -> str:
+    if isinstance(env, Environment):
+        return type(env).__name__
+    return Path(env).stem if is_mix(env) else find(env).name
+
+
 def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> tuple[Metadata, Module | None]:
     if env is None:
         raise UsageError("Name an environment (`envyard list` shows them), or a run to --resume.")
@@ -134,11 +150,15 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
         if name not in given and (text := os.environ.get(name.upper(), "").strip()):
             given[name] = int(text) if re.fullmatch(r"-?\d+", text) else text
             _check(name, given[name], label=f"The variable {name.upper()}")
-    module = None if isinstance(env, Environment) else find(env)
+    module = None if isinstance(env, Environment) or is_mix(env) else find(env)
     if module is None and "env_args" in given:
-        raise UsageError("env_args are for a module to load, but this environment is already loaded.")
+        raise UsageError(
+            "env_args are for one module to load. A mix has its own, and a live object is loaded."
+        )
+    if is_mix(env) and not isinstance(env, Environment):
+        given["mix"] = read_mix(env)
     given["model"] = given.get("model") or default_model()
-    run = Metadata(env_id=module.name if module else type(env).__name__, **given)
+    run = Metadata(env_id=_name_of(env), **given)
     run.base_url = None if callable(model) else endpoint_for(run.model, run.base_url)
     run.env_path, run.cwd = module.root if module else None, os.getcwd()
     run.date = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -160,7 +180,7 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
             raise UsageError(
                 f"A resumed run keeps its {name}, {getattr(was, name)!r}. To change it, start a new run."
             )
-    if isinstance(env, str | os.PathLike) and find(env).name != was.env_id:
+    if isinstance(env, str | os.PathLike) and _name_of(env) != was.env_id:
         raise UsageError(f"The run is of {was.env_id}, not of {env}.")
     for name in ("num_examples", "rollouts_per_example"):
         if 0 < given.get(name, 0) < getattr(was, name):
@@ -173,16 +193,41 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
 def revive(run: Metadata, env: EnvLike | None, model: ModelLike | None) -> Module | None:
     """Get a saved run's settings ready to be used again, and find its module."""
     run.env_args, run.sampling_args, run.base_url = reveal([run.env_args, run.sampling_args, run.base_url])
+    run.mix = {label: replace(member, args=reveal(member.args)) for label, member in run.mix.items()}
     if not os.path.isdir(run.cwd):
         run.cwd = os.getcwd()
-    if (env is None and run.env_path is None) or (run.model.startswith(LIVE) and not callable(model)):
+    if not (env or run.env_path or run.mix) or (run.model.startswith(LIVE) and not callable(model)):
         raise UsageError(
             "The run was made from Python objects. Pass them to ey.evaluate again, with resume=."
         )
-    if isinstance(env, Environment):
+    if isinstance(env, Environment) or run.mix:
         return None
     in_place = run.version_info.get("env_source") != "installed" and os.path.exists(run.env_path or "")
     return find(env or (run.env_path if in_place else None) or run.env_id)
+
+
+def check_against(run: Metadata, about: Description) -> None:
+    """Refuse what the environment cannot do, and record what it is like."""
+    if run.split not in about.splits:
+        raise UsageError(f'{run.env_id} has no split "{run.split}". {suggest(run.split, about.splits)}')
+    if run.model == "oracle" and not about.has_oracle:
+        raise UsageError(f"{run.env_id} has no oracle. Give the environment one with oracle=.")
+    if (run.adaptive or run.difficulty is not None) and not about.has_levels:
+        raise UsageError(f"{run.env_id} has no difficulty levels, so it takes no --difficulty or --adaptive.")
+    run.has_group_rewards, run.has_eval_runner = about.has_group_rewards, about.has_eval_runner
+    run.pass_threshold = about.pass_threshold
+
+
+async def count_tasks(run: Metadata, handle: AnyHandle) -> None:
+    size, asked = None if run.adaptive else await handle.size(run.split), run.num_examples
+    if size is None and asked == -1:
+        raise UsageError(f'The split "{run.split}" is endless, so -n -1 would never finish. Give a number.')
+    if size == 0:
+        raise UsageError(f'The split "{run.split}" of {run.env_id} has no tasks.')
+    if size is not None and asked and asked > size:
+        log.warning('The split "%s" has only %d tasks; taking them all.', run.split, size)
+    run.num_examples = min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT
+    run.tasks_digest = None if run.adaptive else await handle.fingerprint(run.split, run.num_examples)
 
 
 def default_folder(run: Metadata, module: Module | None) -> Path:

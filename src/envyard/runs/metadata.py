@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from envyard.hub.mixes import Member
 from envyard.runs.summary import Summary
 
 FORMAT_VERSION = 1
@@ -21,6 +22,9 @@ class Metadata(Struct, kw_only=True):
     sampling_args: dict[str, Any] = {}
     split: str = "eval"
     seed: int | None = None
+    difficulty: int | None = None
+    adaptive: bool = False
+    mix: dict[str, Member] = {}  # as its file was when the run began
 
     # How it is run. Resuming may change these.
     base_url: str | None = None

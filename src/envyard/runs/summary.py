@@ -1,14 +1,15 @@
 """A run's figures, gathered as its rollouts arrive."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envyard.core.mix import PART
 from envyard.core.types import Rollout, Usage
 from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
-from envyard.workers.host import Description
+from envyard.workers.host import MODULE, Description
 
 
 class Slice(Struct, frozen=True):
@@ -34,6 +35,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     avg_metrics: dict[str, float]
     metric_ci95: dict[str, tuple[float, float] | None] = {}  # for the metric that decides a pass
     figures: dict[str, float | None] = {}  # the environment's own
+    levels: dict[str, int] = {}  # reached in each environment, if the run is adaptive
     by_tag: dict[str, dict[str, Slice]]
     truncation_rate: float | None
     usage: Usage  # in all
@@ -41,8 +43,14 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def _values(group: list[Rollout], metric: str | None) -> list[float]:
-    found = (rollout.metrics.get(metric) if metric else rollout.reward for rollout in group)
-    return [value for value in found if value is not None]
+    return [value for rollout in group if (value := rollout.value_of(metric)) is not None]
+
+
+def _slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Each tag; and each environment at each difficulty, since one's level 3 is not another's."""
+    yield from tags.items()
+    if "difficulty" in tags and (where := [tags[name] for name in (MODULE, PART) if name in tags]):
+        yield "env/difficulty", "/".join([*where, tags["difficulty"]])
 
 
 class Tally:
@@ -98,11 +106,11 @@ class Tally:
         group = [rollout for rollout in self._open.pop(example_id) if rollout.reward is not None]
         if values := _values(group, self._metric):
             self._headline.add(values)
-            for tag in group[0].tags.items():
+            for tag in _slices(group[0].tags):
                 self._by_tag[tag].add(values)
-        if values := _values(group, self._pass_metric):
-            self._passing.add(values)
-            self._outcomes[len(values), sum(value >= self._about.pass_threshold for value in values)] += 1
+        self._passing.add(_values(group, self._pass_metric) if self._pass_metric else ())
+        passes = [passed for r in group if (passed := self._about.passes(r, self._metric)) is not None]
+        self._outcomes[len(passes), sum(passes)] += 1
         if group and self._about.has_summary:
             self.groups.append(group)
 

@@ -42,12 +42,17 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
         yield f"pass@{k}", _figure(figure)
     for name, figure in summary.figures.items():
         yield name, _figure(figure)
+    varies = {tag for tag, slices in summary.by_tag.items() if len(slices) > 1}
     for tag, slices in summary.by_tag.items():
+        if tag not in varies or ("/" in tag and not {"difficulty"} < varies - {tag}):
+            continue
         if len(slices) > _TAG_VALUES:
             yield tag, f"{len(slices)} values; see by_tag in the run's metadata"
-        elif len(slices) > 1:
+        else:
             for name, part in slices.items():
                 yield f"{tag}={name}", f"{_figure(part.mean, part.ci95)}  n={part.scored}"
+    if summary.levels:
+        yield "level reached", ", ".join(f"{name} {level}" for name, level in summary.levels.items())
     yield "scored", f"{summary.scored}/{summary.rollouts}"
     if summary.errors:
         yield "errors", ", ".join(f"{count} {name}" for name, count in summary.error_counts.items())

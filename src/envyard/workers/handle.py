@@ -41,11 +41,13 @@ class Handle:
     ) -> T:
         return cast(T, await _anywhere(self.site, Call(method.__name__, pack(args))))
 
-    async def size(self, split: str) -> int | None:
-        return await self._call(Host.size, split)
+    async def size(self, split: str, part: str | None = None) -> int | None:
+        return await self._call(Host.size, split, part)
 
-    async def task(self, split: str, index: int, difficulty: int | None = None) -> Task:
-        return await self._call(Host.task, split, index, difficulty)
+    async def task(
+        self, split: str, index: int, difficulty: int | None = None, part: str | None = None
+    ) -> Task:
+        return await self._call(Host.task, split, index, difficulty, part)
 
     async def fingerprint(self, split: str, count: int) -> str | None:
         return await self._call(Host.fingerprint, split, count)
@@ -57,6 +59,10 @@ class Handle:
 
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         return await self._call(Host.summarize, groups)
+
+    def serving(self, task: Task) -> "Handle":
+        """The handle that plays this task. Only in a mix of modules is it another."""
+        return self
 
     def session(self, task: Task) -> "Session":
         stateless = self.description.single_turn and not self.description.isolated

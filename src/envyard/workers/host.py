@@ -12,14 +12,26 @@ from envyard.core.calling import settle
 from envyard.core.chance import Chance, seed_globals, within
 from envyard.core.environment import Environment
 from envyard.core.errors import InfraError
+from envyard.core.mix import Mix
 from envyard.core.plain import derive_seed, digest, plain
 from envyard.core.referee import Referee, checked_score
 from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Transcript
+
+MODULE = "module"  # the tag that names a task's member of a mix file
+
+
+class Part(Struct, frozen=True):
+    """What has a level of its own in a curriculum."""
+
+    weight: float
+    has_levels: bool
+    curriculum: dict[str, Any]
 
 
 class Description(Struct, frozen=True):
     """What the runtime needs to know of an environment. See `Environment` for the meanings."""
 
+    parts: dict[str | None, Part]  # under None, an environment that is no mix
     has_summary: bool
     has_eval_runner: bool
     splits: list[str]
@@ -34,6 +46,13 @@ class Description(Struct, frozen=True):
     has_oracle: bool
     has_levels: bool
     has_group_rewards: bool
+    members: dict[str, "Description"] = {}  # of a mix file
+
+    def passes(self, rollout: Rollout, metric: str | None) -> bool | None:
+        """None if that is undefined. `metric` overrides the environment's own choice."""
+        about = self.members.get(rollout.tags.get(MODULE, ""), self)
+        value = rollout.value_of(metric or about.pass_metric)
+        return None if value is None else value >= about.pass_threshold
 
 
 class Diverged(InfraError):
@@ -72,18 +91,26 @@ class Host:
         return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
 
     async def describe(self) -> Description:
-        attributes = (getattr(self.env, name) for name in Description.__struct_fields__[2:])
+        env = self.env
+        named: Any = env.parts if isinstance(env, Mix) else {None: env}
+        weights: Any = env.weights if isinstance(env, Mix) else {None: 1.0}
         return Description(
-            type(self.env).summarize is not Environment.summarize,
-            self.env.eval_runner is not None,
-            *attributes,
+            {
+                name: Part(weights[name], part.has_levels, dict(part.curriculum))
+                for name, part in named.items()
+            },
+            type(env).summarize is not Environment.summarize,
+            env.eval_runner is not None,
+            *(getattr(env, name) for name in Description.__struct_fields__[3:-1]),
         )
 
-    async def size(self, split: str) -> int | None:
-        return self.env.size(split)
+    async def size(self, split: str, part: str | None) -> int | None:
+        return (self.env.parts[part] if part and isinstance(self.env, Mix) else self.env).size(split)
 
-    async def task(self, split: str, index: int, difficulty: int | None) -> Task:
+    async def task(self, split: str, index: int, difficulty: int | None, part: str | None) -> Task:
         seed_globals(derive_seed(split, index, difficulty))
+        if part and isinstance(self.env, Mix):
+            return self.env.task_of(part, split, index, difficulty)
         return self.env.task(split, index, difficulty)
 
     async def fingerprint(self, split: str, count: int) -> str | None:

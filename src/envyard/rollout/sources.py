@@ -1,0 +1,96 @@
+"""Which task a run's n-th group plays: the split's n-th, or the curriculum's n-th draw."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envyard.core.curriculum import Curriculum, Draw
+from envyard.core.types import Rollout, Task
+from envyard.runs.metadata import Metadata
+from envyard.runs.store import writing_to
+from envyard.workers.mixed import AnyHandle
+
+_STATE = "curriculum.json"
+
+
+class InOrder:
+    """The split's tasks, at a fixed difficulty."""
+
+    def __init__(self, handle: AnyHandle, run: Metadata) -> None:
+        self._handle, self._run = handle, run
+
+    async def task(self, index: int) -> Task:
+        return await self._handle.task(self._run.split, index, self._run.difficulty)
+
+    def observe(self, rollout: Rollout) -> None:
+        """Learn from a rollout that has finished."""
+
+    def restore(self, folder: Path, saved: Iterable[Rollout]) -> None:
+        """Take up where a saved run stopped."""
+
+    def save(self, folder: Path) -> None:
+        """Store what `restore` needs."""
+
+    def levels(self) -> dict[str, int]:
+        return {}
+
+
+class Adaptive(InOrder):
+    """A curriculum's draws. An environment without levels takes part at its one difficulty."""
+
+    def __init__(self, handle: AnyHandle, run: Metadata) -> None:
+        super().__init__(handle, run)
+        self._keys = {part or run.env_id: part for part in handle.description.parts}
+        self._parts = {name: handle.description.parts[key] for name, key in self._keys.items()}
+        start = {} if run.difficulty is None else {"initial_difficulty": run.difficulty}
+        rules = {
+            n: p.curriculum | start if p.has_levels else {"max_difficulty": 0} for n, p in self._parts.items()
+        }
+        self._curriculum = Curriculum(
+            {n: part.weight for n, part in self._parts.items()}, run.seed or 0, rules
+        )
+        self._sizes: dict[str, int | None] = {}
+        self._played_at: dict[int, int] = {}  # the difficulty of each draw that the saved run has a line for
+        self._outcomes: dict[int, dict[int, float | None]] = {}
+
+    def _draw(self, number: int) -> Draw:
+        while self._curriculum.drawn <= number:
+            self._curriculum.draw()
+        draw = self._curriculum.draw_at(number)
+        return replace(draw, difficulty=self._played_at.get(number, draw.difficulty))
+
+    async def task(self, index: int) -> Task:
+        draw, split = self._draw(index), self._run.split
+        if draw.env not in self._sizes:
+            self._sizes[draw.env] = await self._handle.size(split, self._keys[draw.env])
+        size = self._sizes[draw.env]
+        return await self._handle.task(
+            split, draw.index % size if size else draw.index, draw.difficulty, self._keys[draw.env]
+        )
+
+    def observe(self, rollout: Rollout) -> None:
+        outcomes = self._outcomes.setdefault(rollout.example_id, {})
+        outcomes[rollout.rollout_index] = self._handle.description.passes(rollout, self._run.metric)
+        if len(outcomes) == self._run.rollouts_per_example:
+            self._curriculum.report(
+                self._draw(rollout.example_id), list(self._outcomes.pop(rollout.example_id).values())
+            )
+
+    def restore(self, folder: Path, saved: Iterable[Rollout]) -> None:
+        """After a kill the state is older than the results, so they are all reported again."""
+        if (folder / _STATE).exists():
+            self._curriculum.load_state(folder / _STATE)
+        for rollout in saved:
+            if "difficulty" in rollout.tags:
+                self._played_at[rollout.example_id] = int(rollout.tags["difficulty"])
+            self.observe(rollout)
+
+    def save(self, folder: Path) -> None:
+        with writing_to(folder / _STATE):
+            self._curriculum.save_state(folder / _STATE)
+
+    def levels(self) -> dict[str, int]:
+        return {
+            name: level for name, level in self._curriculum.levels.items() if self._parts[name].has_levels
+        }

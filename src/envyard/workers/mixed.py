@@ -1,0 +1,91 @@
+"""The handles of several modules, each perhaps in its own venv, as one."""
+
+import asyncio
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from envyard.core.mix import Interleaving
+from envyard.core.plain import digest
+from envyard.core.types import Rollout, Task
+from envyard.hub.mixes import Member
+from envyard.workers.handle import Handle
+from envyard.workers.host import MODULE, Part
+
+
+class MixedHandle:
+    """Gives tasks as a `Handle` does. `serving` gives the member's handle that plays one."""
+
+    def __init__(self, handles: Mapping[str, Handle], members: Mapping[str, Member]) -> None:
+        self._handles, self._members = handles, members
+        self._orders: dict[str, Interleaving] = {}
+        self._routes: dict[str | None, tuple[str, str | None]] = {}
+        about = {label: handle.description for label, handle in handles.items()}
+        parts: dict[str | None, Part] = {}
+        for label, each in about.items():
+            member, total = members[label], sum(part.weight for part in each.parts.values())
+            for name, part in each.parts.items():
+                key = f"{label}/{name}" if name else label
+                self._routes[key] = label, name
+                parts[key] = Part(
+                    member.weight * part.weight / total, part.has_levels, part.curriculum | member.curriculum
+                )
+        every = list(about.values())
+        self.description = replace(
+            every[0],
+            members=about,
+            parts=parts,
+            splits=[split for split in every[0].splits if all(split in each.splits for each in every)],
+            pass_metric=None,
+            pass_threshold=1.0,
+            has_eval_runner=False,
+            **{name: any(getattr(each, name) for each in every) for name in _OF_ANY},
+        )
+
+    def serving(self, task: Task) -> Handle:
+        return self._handles[task.tags[MODULE]]
+
+    async def _order(self, split: str) -> Interleaving:
+        if split not in self._orders:
+            sizes = {label: await handle.size(split) for label, handle in self._handles.items()}
+            self._orders[split] = Interleaving({label: m.weight for label, m in self._members.items()}, sizes)
+        return self._orders[split]
+
+    async def size(self, split: str, part: str | None = None) -> int | None:
+        if part is None:
+            return (await self._order(split)).size
+        label, part = self._routes[part]
+        return await self._handles[label].size(split, part)
+
+    async def task(
+        self, split: str, index: int, difficulty: int | None = None, part: str | None = None
+    ) -> Task:
+        if part is None:
+            label, index = (await self._order(split))[index]
+        else:
+            label, part = self._routes[part]
+        if difficulty is None:
+            difficulty = self._members[label].curriculum.get("initial_difficulty")
+        task = await self._handles[label].task(split, index, difficulty, part)
+        return replace(task, id=f"{label}/{task.id}", tags={MODULE: label, **task.tags})
+
+    async def fingerprint(self, split: str, count: int) -> str | None:
+        order = await self._order(split)
+        counts = {label: index + 1 for label, index in map(order.__getitem__, range(count))}
+        each = await asyncio.gather(
+            *(self._handles[label].fingerprint(split, n) for label, n in counts.items())
+        )
+        return digest(each) if all(each) else None
+
+    async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
+        figures: dict[str, float | None] = {}
+        for label, handle in self._handles.items():
+            own = [group for group in groups if group[0].tags[MODULE] == label]
+            if own and handle.description.has_summary:
+                figures |= {f"{label}/{name}": value for name, value in (await handle.summarize(own)).items()}
+        return figures
+
+
+AnyHandle = Handle | MixedHandle
+
+_OF_ANY = ("has_summary", "has_oracle", "has_levels", "has_group_rewards")
