@@ -25,13 +25,13 @@ lint: install
 	$(BIN)/mypy src benchmarks $(filter-out %/outputs/,$(wildcard environments/*/*.py environments/*/*/))
 
 constraints: | $(UV)
-	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group servers \
+	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group peers \
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
 .venv/.installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(INSTALL) --constraints constraints.txt --editable . --requirements pyproject.toml --all-extras \
-		--group dev --group servers
+		--group dev --group peers
 	touch $@
 
 .tools/bin/uv:

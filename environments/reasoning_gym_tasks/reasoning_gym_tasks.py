@@ -2,8 +2,9 @@
 
 import ast
 import sys
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
@@ -40,6 +41,7 @@ def top_level(name: str) -> int:
     return max(len(each.levels) for each in factory.create_curriculum(name).attributes.values()) - 1
 
 
+@lru_cache(maxsize=1024)
 def build(name: str, level: int, seed: int) -> tuple[Any, dict[str, Any]]:
     """A dataset of one problem, and that problem."""
     dataset_class, config_class = factory.DATASETS[name]
@@ -82,7 +84,7 @@ def upstream_score(answer: str | None, info: dict[str, Any]) -> float:
     dataset, entry = build(name, info["level"], info["seed"])
     try:
         with ey.cpu_limit(SECONDS):
-            return float(dataset.score_answer(answer, entry))
+            return float(dataset.score_answer(answer, deepcopy(entry)))
     except Exception:  # some scorers raise at an answer that they cannot read
         return 0.0
 

@@ -1,4 +1,4 @@
-"""The `envyard` command. Exit codes: 0 done, 1 some rollouts have no score, 2 bad input, 130 interrupted."""
+"""The `envyard` command. Exit codes: 0 done, 1 a missing score or a fault, 2 bad input, 130 interrupted."""
 
 import io
 import os
@@ -37,8 +37,8 @@ def _dispatch() -> int:
         version=__version__,
         default_parameter=Parameter(negative=(), show_default=False),
     )
-    app.command("envyard.cli.eval:eval_command", name="eval")
-    app.command("envyard.cli.list:list_command", name="list")
+    for name in ("eval", "check", "rescore", "compare", "export", "list"):
+        app.command(f"envyard.cli.{name}:{name}_command", name=name)
     try:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -1,20 +1,14 @@
 """`envyard eval`."""
 
-import gc
-import signal
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from envyard.cli.support import ascii_json, json_object, restart_in, stdout_kept_clean
-from envyard.core.plain import plain
-from envyard.rollout.blocking import run_main
+from envyard.cli.support import ascii_json, json_object, run_command, run_fields
 from envyard.rollout.evaluation import Evaluation
 from envyard.rollout.settings import Options
 from envyard.runs.run import Run, RunStopped
-from envyard.ui.progress import show_notices
 from envyard.ui.summary import show_run
-from envyard.workers.connect import NeedsVenv
 
 
 def eval_command(
@@ -103,24 +97,15 @@ def eval_command(
         workers=workers,
         token_budget=token_budget,
     )
-    # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
-    gc.set_threshold(50_000, 20, 20)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        with stdout_kept_clean(), show_notices():
-            run = run_main(Evaluation(env, model, options, keep_unsaved=False).run())
-    except NeedsVenv as elsewhere:
-        restart_in(elsewhere.python)
+        run = run_command(Evaluation(env, model, options, keep_unsaved=False).run())
     except RunStopped as stop:
         if json or stop.run.summary.missing < stop.run.summary.rollouts:
             _print(stop.run, json)
         raise
     _print(run, json)
-    return int(run.summary.scored < run.summary.rollouts)
+    return int(not run.summary.is_complete)
 
 
 def _print(run: Run, as_json: bool) -> None:
-    if as_json:
-        print(ascii_json({"run": run.path and str(run.path.absolute()), **plain(run.summary)}))
-    else:
-        print(show_run(run))
+    print(ascii_json(run_fields(run)) if as_json else show_run(run))

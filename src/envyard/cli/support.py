@@ -1,14 +1,21 @@
 """What the commands share."""
 
+import gc
 import json
 import os
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import mend, plain
+from envyard.core.types import T
+from envyard.rollout.blocking import run_main
+from envyard.runs.run import Run
+from envyard.ui.progress import show_notices
+from envyard.workers.connect import NeedsVenv
 
 _IN_VENV = "import sys; sys.path += {path!r}; from envyard.cli import main; main()"
 
@@ -34,8 +41,24 @@ def ascii_json(value: Any) -> str:
     return json.dumps(mend(plain(value)))
 
 
+def run_fields(run: Run) -> dict[str, Any]:
+    return {"run": run.path and str(run.path.absolute()), **plain(run.summary)}
+
+
+def run_command(main: Coroutine[Any, Any, T]) -> T:
+    """Run a command's async part, with notices shown, and SIGTERM as good as Ctrl-C."""
+    # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
+    gc.set_threshold(50_000, 20, 20)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with _stdout_kept_clean(), show_notices():
+            return run_main(main)
+    except NeedsVenv as elsewhere:
+        _restart_in(elsewhere.python)
+
+
 @contextmanager
-def stdout_kept_clean() -> Iterator[None]:
+def _stdout_kept_clean() -> Iterator[None]:
     """Send whatever an environment or a library prints, even from C, to standard error."""
     sys.stdout.flush()
     real = os.dup(1)
@@ -48,7 +71,7 @@ def stdout_kept_clean() -> Iterator[None]:
         os.close(real)
 
 
-def restart_in(python: str) -> NoReturn:
+def _restart_in(python: str) -> NoReturn:
     """Run this command again in a module's venv. The venv's packages come first, and ours fill the gaps."""
     ours = [entry for entry in sys.path if "-packages" in entry]
     os.execv(python, [python, "-P", "-c", _IN_VENV.format(path=ours), *sys.argv[1:]])

@@ -45,6 +45,7 @@ class Environment(ABC):
     single_turn: bool = False  # opens with `task.prompt` and `prefill`, and ends on the first reply
     prefill: str | None = None
     has_oracle: bool = False
+    oracle_is_a_guess: bool = False  # it only repeats the row's answer, which need not be a valid reply
     has_levels: bool = False
     curriculum: Mapping[str, Any] = {}  # its own settings for a curriculum, such as initial_difficulty
     has_group_rewards: bool = False

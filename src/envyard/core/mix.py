@@ -79,7 +79,7 @@ class Mix(Environment):
                     f"The parts of a Mix must agree on {name}. For unlike ones, use a .toml mix."
                 )
             setattr(self, name, getattr(envs[0], name))
-        for name in ("isolated", "has_oracle", "has_levels", "has_group_rewards"):
+        for name in ("isolated", "has_oracle", "oracle_is_a_guess", "has_levels", "has_group_rewards"):
             setattr(self, name, any(getattr(env, name) for env in envs))
         self.forfeit_metrics = envs[0].forfeit_metrics
         self.deterministic = all(env.deterministic for env in envs)

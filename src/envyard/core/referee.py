@@ -13,6 +13,8 @@ from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
 from envyard.core.types import Message, Reply, Score, Step, Task, Transcript
 
+NO_REFERENCE = "The oracle has no reference answer for this task."
+
 
 class Referee:
     """Gives one episode its own random state, keeps its transcript and turn limit, and checks its score."""
@@ -81,7 +83,7 @@ class Referee:
     async def _oracle(self) -> Message:
         said = await settle(self.episode.oracle())
         if said is None:
-            raise InfraError("The oracle has no reference answer for this task.")
+            raise InfraError(NO_REFERENCE)
         return as_assistant(said, len(self.transcript.turns))
 
     async def _play_once(self, reply: Reply) -> tuple[Step, Score]:

@@ -38,6 +38,19 @@ def read_arguments(text: str) -> dict[str, Any]:
     return arguments
 
 
+def with_parsed_arguments(message: Message) -> Message:
+    """Chat templates want a call's arguments as an object, where the protocol has them as text."""
+
+    def parsed(function: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {**function, "arguments": read_arguments(function["arguments"])}
+        except BadCall:
+            return {**function, "arguments": {"malformed_arguments": function["arguments"]}}
+
+    calls = [{**call, "function": parsed(call["function"])} for call in message.get("tool_calls") or ()]
+    return {**message, "tool_calls": calls} if calls else message
+
+
 class Tool:
     """A function with the schema that its signature and docstring imply."""
 

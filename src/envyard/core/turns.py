@@ -26,6 +26,7 @@ class SingleTurnEnv(DatasetEnv):
     ) -> None:
         if rubric is None:
             raise UsageError("SingleTurnEnv needs a rubric, such as ey.Rubric(funcs=[correct]).")
+        self.oracle_is_a_guess = options.get("oracle") is None
         options["oracle"] = options.get("oracle") or _give_answer
         super().__init__(dataset, rubric, **options)
 

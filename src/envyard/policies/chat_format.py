@@ -7,7 +7,7 @@ from typing import Any
 
 from envyard.core.messages import as_assistant, text_of, without_reasoning
 from envyard.core.plain import dumps, loads
-from envyard.core.tools import BadCall, read_arguments
+from envyard.core.tools import with_parsed_arguments
 from envyard.core.types import Message
 
 Tools = list[dict[str, Any]]
@@ -42,7 +42,7 @@ class ChatFormat:
             self._say("This model's chat template takes no system prompt, so it opens the first message.")
             merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
             messages = [{**messages[1], "content": merged}, *messages[2:]]
-        return self._apply([_with_parsed_arguments(message) for message in messages], tools)
+        return self._apply([with_parsed_arguments(message) for message in messages], tools)
 
     def _apply(self, messages: list[Message], tools: Tools | None = None) -> str:
         text: str = self._tokenizer.apply_chat_template(
@@ -68,7 +68,7 @@ class ChatFormat:
         tool = {"name": "probe", "description": "probe_1", "parameters": {"type": "object", "properties": {}}}
         call = as_assistant({"tool_calls": [{"name": "probe", "arguments": {"a": 1}}]})
         result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "probe_2"}
-        history = [{"role": "user", "content": "?"}, _with_parsed_arguments(call), result]
+        history = [{"role": "user", "content": "?"}, with_parsed_arguments(call), result]
         text = self._try(history, [{"type": "function", "function": tool}])
         calls = [_read_call(block) for block in _CALL.findall(text)]
         return "probe_1" in text and "probe_2" in text and {"name": "probe", "arguments": {"a": 1}} in calls
@@ -94,22 +94,6 @@ def _read_call(block: str) -> dict[str, Any]:
         return {"name": name[1] if name else "", "arguments": block.strip()}
 
 
-def _parsed(function: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return {**function, "arguments": read_arguments(function["arguments"])}
-    except BadCall:
-        return {**function, "arguments": {"malformed_arguments": function["arguments"]}}
-
-
-def _with_parsed_arguments(message: Message) -> Message:
-    if not message.get("tool_calls"):
-        return message
-    return {
-        **message,
-        "tool_calls": [{**c, "function": _parsed(c["function"])} for c in message["tool_calls"]],
-    }
-
-
 def _tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:
     guide = _TOOLS_PROMPT.format(tools="\n".join(dumps(tool["function"]).decode() for tool in tools))
     has_system = messages[0]["role"] == "system"
@@ -118,8 +102,8 @@ def _tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:
         role, parts = message["role"], [message["content"]]
         if role == "tool":
             role, parts = "user", [f"<tool_response>\n{parts[0]}\n</tool_response>"]
-        for call in message.get("tool_calls") or ():
-            parts.append(f"<tool_call>\n{dumps(_parsed(call['function'])).decode()}\n</tool_call>")
+        for call in with_parsed_arguments(message).get("tool_calls") or ():
+            parts.append(f"<tool_call>\n{dumps(call['function']).decode()}\n</tool_call>")
         if plain[-1]["role"] == role:  # many templates insist that the roles alternate
             parts.insert(0, plain.pop()["content"])
         plain.append({"role": role, "content": "\n".join(filter(None, parts))})

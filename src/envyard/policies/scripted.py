@@ -38,24 +38,31 @@ class ReplayDiverged(InfraError):
 class ReplayPolicy(Policy):
     """Says again what the model said in a saved rollout. Serves one episode."""
 
-    def __init__(self, saved: Rollout) -> None:
+    def __init__(self, saved: Rollout, any_opening: bool = False) -> None:
         super().__init__()
-        self._saved = saved
-        self._history = saved.prompt + saved.completion
-        self._spoke_at = [
-            len(saved.prompt) + i
-            for i, message in enumerate(saved.completion)
-            if message["role"] == "assistant"
-        ]
+        self._saved, self._any_opening = saved, any_opening
+        self._replies: list[Message] = []
+        self._shown = [list(saved.prompt)]  # before each reply
+        for message in saved.completion:
+            if message["role"] == "assistant":
+                self._replies.append(message)
+                self._shown.append([])
+            else:
+                self._shown[-1].append(message)
         self._turn = 0
 
     async def act(self, request: Request) -> Reply:
-        if self._turn == len(self._saved.turns) and self._saved.stop_condition == "context_overflow":
+        number, turns = self._turn, self._saved.turns
+        if number == len(turns) and self._saved.stop_condition == "context_overflow":
             raise ContextOverflow
-        if len(self._spoke_at) != len(self._saved.turns) or self._turn == len(self._spoke_at):
+        if len(self._replies) != len(turns) or number == len(turns):
             raise ReplayDiverged("The episode has other turns than the recording.")
-        position, turn = self._spoke_at[self._turn], self._saved.turns[self._turn]
-        if dumps(request.messages[-1]) != dumps(self._history[position - 1]):
-            raise ReplayDiverged(f"The observation before turn {self._turn + 1} is not the recorded one.")
+        shown = self._shown[number][-len(request.messages) :]
+        if (
+            shown
+            and dumps(request.messages[-len(shown) :]) != dumps(shown)
+            and (number or not self._any_opening)
+        ):
+            raise ReplayDiverged(f"The observation before turn {number + 1} is not the recorded one.")
         self._turn += 1
-        return Reply(self._history[position], turn.finish_reason, turn.usage)
+        return Reply(self._replies[number], turns[number].finish_reason, turns[number].usage)

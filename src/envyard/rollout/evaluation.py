@@ -11,15 +11,16 @@ from time import monotonic
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import Rollout
-from envyard.hub.find import Module, find
+from envyard.hub.find import Module
 from envyard.policies.base import Policy
 from envyard.policies.budget import Budgeted
-from envyard.policies.choose import DEFAULT_KEY_VAR, choose_policy
+from envyard.policies.choose import choose_policy
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout import settings
+from envyard.rollout.opening import open_environment
 from envyard.rollout.own_runner import run_own
 from envyard.rollout.resume import Plan
-from envyard.rollout.scheduler import Scheduler
+from envyard.rollout.scheduler import Scheduler, summarize
 from envyard.rollout.settings import EnvLike, ModelLike, Options
 from envyard.rollout.sources import Adaptive, InOrder
 from envyard.runs.envlog import EnvLog
@@ -30,14 +31,13 @@ from envyard.runs.store import RunFolder, check_unused, read_metadata, writing_t
 from envyard.runs.summary import Summary, Tally
 from envyard.ui.progress import show_progress
 from envyard.workers.calls import EnvError
-from envyard.workers.connect import NeedsVenv, connect
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
-from envyard.workers.mixed import AnyHandle, MixedHandle
-from envyard.workers.wire import Spec
-from envyard.workers.worker import Limits
+from envyard.workers.mixed import AnyHandle
 
 log = logging.getLogger("envyard")
+
+_RESHAPING = ("num_examples", "rollouts_per_example", "metric")
 
 
 class Evaluation:
@@ -74,9 +74,7 @@ class Evaluation:
         self._plan = Plan(self._run, None)
         chosen = self._options.get("output_dir")
         if self._options.get("save") is not False:
-            self._path = (
-                settings.default_folder(self._run, module) if chosen is None else Path(chosen).expanduser()
-            )
+            self._path = Path(chosen or settings.default_folder(self._run, module)).expanduser()
             with writing_to(self._path):
                 check_unused(self._path)
         elif chosen is not None:
@@ -91,17 +89,13 @@ class Evaluation:
         run = self._run = settings.resumed_run(was, self._env, self._model, self._options)
         self._plan = Plan(run, self._folder)
         if was.has_eval_runner:
-            if not was.summary or was.summary.scored < was.summary.rollouts or run != was:
+            if not was.summary or not was.summary.is_complete or run != was:
                 raise UsageError(
                     "This run was made by the environment's eval_runner, so it cannot be resumed."
                 )
             return Run(was.summary, path)
-        same = all(
-            getattr(run, n) == getattr(was, n) for n in ("num_examples", "rollouts_per_example", "metric")
-        )
-        if not (
-            same and was.summary and was.summary.scored == was.summary.rollouts and self._plan.is_finished()
-        ):
+        asks_for_more = any(getattr(run, name) != getattr(was, name) for name in _RESHAPING)
+        if asks_for_more or not was.summary or not was.summary.is_complete or not self._plan.is_finished():
             return None
         sample = next(self._plan.kept(), None)
         self._folder.tidy()
@@ -115,10 +109,7 @@ class Evaluation:
     async def _open(self, module: Module | None) -> tuple[AnyHandle, Policy]:
         """Everything that can be refused is tried before anything is written."""
         run = self._run
-        arguments = {"env": run.env_args, "sampling": run.sampling_args} | {
-            n: m.args for n, m in run.mix.items()
-        }
-        secrets = self._secrets = Secrets(run.api_key_var or DEFAULT_KEY_VAR, arguments, run.base_url)
+        secrets = self._secrets = Secrets.of(run)
         env_log = EnvLog(secrets, keep=self._path is not None)
         connecting = asyncio.create_task(self._connect(module, env_log))
         try:
@@ -145,27 +136,12 @@ class Evaluation:
         return handle, policy
 
     async def _connect(self, module: Module | None, env_log: EnvLog) -> AnyHandle:
-        run = self._run
-
-        async def open_handle(source: Spec | Environment, workers: int | None) -> Handle:
-            limits = Limits(run.step_timeout, run.memory_limit)
-            return await self._stack.enter_async_context(connect(source, workers, limits, env_log.write))
-
-        if run.mix:
-            specs = {label: Spec(find(m.name), m.args, run.cwd, [run.split]) for label, m in run.mix.items()}
-            try:
-                return MixedHandle(
-                    {label: await open_handle(s, run.workers) for label, s in specs.items()}, run.mix
-                )
-            except NeedsVenv as error:  # one process cannot move into several venvs
-                raise UsageError(str(error)) from None
-        source = Spec(module, run.env_args, run.cwd, [run.split]) if module else self._env
-        assert isinstance(source, Spec | Environment)
-        handle = await open_handle(source, run.workers)
-        if handle.description.has_eval_runner and not isinstance(handle.site, InProcess):
-            return await open_handle(
-                source, 0
-            )  # the runner needs the environment and the policy side by side
+        source = self._env if isinstance(self._env, Environment) else module
+        handle = await open_environment(self._run, source, self._stack, env_log.write)
+        if handle.description.has_eval_runner and module and self._run.workers != 0:
+            # The runner needs the environment and the policy side by side.
+            self._run.workers = 0
+            return await self._connect(module, env_log)
         return handle
 
     def _choose_policy(self) -> Policy:
@@ -197,7 +173,7 @@ class Evaluation:
             if self._path:
                 log.warning("To go on: envyard eval --resume %s", quote(str(self._path)))
             raise
-        result = self._conclude(await self._summarize(handle), began, stopped=False)
+        result = self._conclude(await summarize(self._tally, handle), began, stopped=False)
         if run.metric and tally.scored and run.metric not in result.summary.avg_metrics:
             hint = suggest(run.metric, result.summary.avg_metrics)
             raise RunStopped(
@@ -214,7 +190,7 @@ class Evaluation:
         self._tally = Tally(run.num_examples, run.rollouts_per_example, run.metric, handle.description)
         self._tally.total = len(rollouts)
         self._take(rollouts)
-        return self._conclude(await self._summarize(handle), began, stopped=False)
+        return self._conclude(await summarize(self._tally, handle), began, stopped=False)
 
     def _take(self, rollouts: list[Rollout]) -> None:
         if self._folder:
@@ -224,15 +200,6 @@ class Evaluation:
         for rollout in rollouts:
             self._tally.add(rollout)
             self._source.observe(rollout)
-
-    async def _summarize(self, handle: AnyHandle) -> Summary:
-        summary = self._tally.summary()
-        if self._tally.groups:
-            try:
-                summary.figures.update(await handle.summarize(self._tally.groups))
-            except EnvError as error:
-                log.warning("The environment's own figures are missing: %s", error)
-        return summary
 
     def _conclude(self, summary: Summary, began: float, stopped: bool) -> Run:
         tally = self._tally

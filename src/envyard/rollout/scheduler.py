@@ -1,6 +1,7 @@
 """Keeps a number of rollouts in flight. Each is handed on as it ends: none waits for another."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from envyard.policies.base import Policy
 from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout.loop import Play, score_group
+from envyard.runs.summary import Summary, Tally
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
@@ -91,3 +93,14 @@ class Scheduler:
         play = Play(handle, task)
         await play.run(self.policy, None if self.seed is None else derive_seed(self.seed, group.index, index))
         return play
+
+
+async def summarize(tally: Tally, handle: AnyHandle) -> Summary:
+    """The tally's summary, with the environment's own figures."""
+    summary = tally.summary()
+    if tally.groups:
+        try:
+            summary.figures.update(await handle.summarize(tally.groups))
+        except EnvError as error:
+            logging.getLogger("envyard").warning("The environment's own figures are missing: %s", error)
+    return summary

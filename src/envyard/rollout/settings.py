@@ -160,15 +160,20 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
     given["model"] = given.get("model") or default_model()
     run = Metadata(env_id=_name_of(env), **given)
     run.base_url = None if callable(model) else endpoint_for(run.model, run.base_url)
-    run.env_path, run.cwd = module.root if module else None, os.getcwd()
-    run.date = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    run.version_info = {
+    run.cwd = os.getcwd()
+    return begun(run, module), module
+
+
+def begun(run: Metadata, module: Module | None) -> Metadata:
+    """The run with today's date and versions."""
+    versions = {
         "envyard": __version__,
         "python": sys.version.split()[0],
         "env_version": module.version() if module else None,
         "env_source": module.source if module else None,
     }
-    return run, module
+    date = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return replace(run, env_path=module.root if module else None, date=date, version_info=versions)
 
 
 def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, options: Options) -> Metadata:
@@ -192,14 +197,20 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
 
 def revive(run: Metadata, env: EnvLike | None, model: ModelLike | None) -> Module | None:
     """Get a saved run's settings ready to be used again, and find its module."""
-    run.env_args, run.sampling_args, run.base_url = reveal([run.env_args, run.sampling_args, run.base_url])
-    run.mix = {label: replace(member, args=reveal(member.args)) for label, member in run.mix.items()}
-    if not os.path.isdir(run.cwd):
-        run.cwd = os.getcwd()
     if not (env or run.env_path or run.mix) or (run.model.startswith(LIVE) and not callable(model)):
         raise UsageError(
             "The run was made from Python objects. Pass them to ey.evaluate again, with resume=."
         )
+    run.sampling_args, run.base_url = reveal([run.sampling_args, run.base_url])
+    return find_again(run, env)
+
+
+def find_again(run: Metadata, env: EnvLike | None) -> Module | None:
+    """The environment's part of `revive`."""
+    run.env_args = reveal(run.env_args)
+    run.mix = {label: replace(member, args=reveal(member.args)) for label, member in run.mix.items()}
+    if not os.path.isdir(run.cwd):
+        run.cwd = os.getcwd()
     if isinstance(env, Environment) or run.mix:
         return None
     in_place = run.version_info.get("env_source") != "installed" and os.path.exists(run.env_path or "")

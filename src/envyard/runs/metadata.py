@@ -42,6 +42,7 @@ class Metadata(Struct, kw_only=True):
     cwd: str = "."
     date: str = ""
     version_info: dict[str, str | None] = {}
+    rescored_from: str | None = None
     tasks_digest: str | None = None
     has_group_rewards: bool = False
     has_eval_runner: bool = False

@@ -11,6 +11,7 @@ import msgspec
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps, loads
 from envyard.core.types import Rollout
+from envyard.runs.metadata import Metadata
 
 _SECRET_NAME = re.compile(
     r"(api[_-]?key|access_key|secret_key|secret|password|(auth|access|api|hf|hub|github)_token|authorization)$",
@@ -52,6 +53,15 @@ class Secrets:
         names = {value.strip(): name for name, value in found if _could_be_a_key(value.strip())}
         self._marks = [(value, f"<secret:{names[value]}>") for value in sorted(names, key=len, reverse=True)]
         self._in_json = [dumps(value)[1:-1] for value in names]
+
+    @classmethod
+    def of(cls, run: Metadata) -> "Secrets":
+        arguments = {
+            "env": run.env_args,
+            "sampling": run.sampling_args,
+            "mix": {n: m.args for n, m in run.mix.items()},
+        }
+        return cls(run.api_key_var or "OPENAI_API_KEY", arguments, run.base_url)
 
     def hide(self, text: str) -> str:
         for value, mark in self._marks:

@@ -41,6 +41,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     usage: Usage  # in all
     error_counts: dict[str, int]
 
+    @property
+    def is_complete(self) -> bool:
+        return self.scored == self.rollouts
+
 
 def _values(group: list[Rollout], metric: str | None) -> list[float]:
     return [value for rollout in group if (value := rollout.value_of(metric)) is not None]

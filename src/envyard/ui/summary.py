@@ -18,7 +18,7 @@ def show_run(run: Run) -> str:
         if len(messages) > _SAMPLE_MESSAGES:
             half = _SAMPLE_MESSAGES // 2
             messages[half:-half] = [f"{'':11}[... {len(messages) - 2 * half} messages ...]"]
-        lines += [f"Sample: task {sample.example_id}, reward {_figure(sample.reward)}", *messages, ""]
+        lines += [f"Sample: task {sample.example_id}, reward {figure(sample.reward)}", *messages, ""]
     rows = list(_rows(run.summary))
     if run.first_error and (error := run.first_error.error):
         message = shorten(" ".join(error.message.split()), 300)
@@ -28,20 +28,20 @@ def show_run(run: Run) -> str:
     return "\n".join(lines + [printable(f"{label:<{width}}  {value}") for label, value in rows])
 
 
-def _figure(value: float | None, interval: tuple[float, float] | None = None) -> str:
+def figure(value: float | None, interval: tuple[float, float] | None = None) -> str:
     if value is None:
         return "undefined"
     return f"{value:.3f}" + (f"  (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
 
 
 def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
-    yield "reward", _figure(summary.avg_reward, None if summary.metric else summary.ci95)
+    yield "reward", figure(summary.avg_reward, None if summary.metric else summary.ci95)
     for name, value in summary.avg_metrics.items():
-        yield f"  {name}", _figure(value, summary.metric_ci95.get(name))
-    for k, figure in summary.pass_at_k.items():
-        yield f"pass@{k}", _figure(figure)
-    for name, figure in summary.figures.items():
-        yield name, _figure(figure)
+        yield f"  {name}", figure(value, summary.metric_ci95.get(name))
+    for k, chance in summary.pass_at_k.items():
+        yield f"pass@{k}", figure(chance)
+    for name, own in summary.figures.items():
+        yield name, figure(own)
     varies = {tag for tag, slices in summary.by_tag.items() if len(slices) > 1}
     for tag, slices in summary.by_tag.items():
         if tag not in varies or ("/" in tag and not {"difficulty"} < varies - {tag}):
@@ -50,7 +50,7 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
             yield tag, f"{len(slices)} values; see by_tag in the run's metadata"
         else:
             for name, part in slices.items():
-                yield f"{tag}={name}", f"{_figure(part.mean, part.ci95)}  n={part.scored}"
+                yield f"{tag}={name}", f"{figure(part.mean, part.ci95)}  n={part.scored}"
     if summary.levels:
         yield "level reached", ", ".join(f"{name} {level}" for name, level in summary.levels.items())
     yield "scored", f"{summary.scored}/{summary.rollouts}"

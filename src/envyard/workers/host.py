@@ -44,6 +44,7 @@ class Description(Struct, frozen=True):
     single_turn: bool
     prefill: str | None
     has_oracle: bool
+    oracle_is_a_guess: bool
     has_levels: bool
     has_group_rewards: bool
     members: dict[str, "Description"] = {}  # of a mix file

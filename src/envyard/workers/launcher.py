@@ -77,10 +77,12 @@ class Launcher:
 
     async def _launch(self) -> tuple[Process, bool]:
         listener, seat = self._seat()
-        env = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONUNBUFFERED": "1"}
-        env["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-        if not env["PYTHONHASHSEED"].isdigit():
-            env["PYTHONHASHSEED"] = "0"
+        chosen = os.environ.get("PYTHONHASHSEED", "")
+        env = os.environ | {
+            "PYTHONHASHSEED": str((int(chosen) if chosen.isdigit() else 0) ^ self._spec.salt),
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+            "PYTHONUNBUFFERED": "1",
+        }
         with listener:
             keeper = subprocess.Popen(
                 [self._python, "-P", "-c", _BOOT],

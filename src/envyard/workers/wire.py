@@ -33,9 +33,12 @@ class Spec(Struct, frozen=True):
     args: dict[str, Any]
     cwd: str = "."
     splits: list[str] = []  # those that will be played
+    salt: int = 0  # changes what should not matter: the hash seed, and the generators while it loads
 
     def load(self) -> Environment:
-        seed_globals(0)  # a module that shuffles without a seed still gives every process the same tasks
+        seed_globals(
+            self.salt
+        )  # a module that shuffles without a seed still gives every process the same tasks
         env = load_module(self.module, self.args)
         for split in set(self.splits).intersection(env.splits):
             env.size(split)  # a lazy dataset loads now, once, and not in each fork

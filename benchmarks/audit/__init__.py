@@ -1,0 +1,1 @@
+"""What `envyard check` finds in code that it has no knowledge of."""

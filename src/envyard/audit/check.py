@@ -1,0 +1,90 @@
+"""Runs every check over a sample of an environment's tasks."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple
+
+from envyard.audit import contents, repeats
+from envyard.audit.cheats import Solution
+from envyard.audit.findings import Finding
+from envyard.audit.packaging import packaging
+from envyard.audit.rewards import RewardAudit
+from envyard.audit.sampling import Shelf, by_tag, read_shelf, spread
+from envyard.audit.trials import Player
+from envyard.core.errors import UsageError
+from envyard.hub.find import find
+from envyard.rollout import settings
+from envyard.rollout.opening import open_environment
+from envyard.workers.calls import EnvError
+from envyard.workers.mixed import AnyHandle
+
+_IN_FLIGHT = 16
+_TASKS_PLAYED = 320  # in all, with 4 to 16 for each tag
+
+
+class Report(NamedTuple):
+    findings: list[Finding]
+    tasks: int
+    episodes: int
+
+
+async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
+    settings.load_dotenv()
+    run, module = settings.new_run(env, "oracle", {"env_args": args, "step_timeout": step_timeout})
+    async with AsyncExitStack() as stack:
+        here = await open_environment(run, module, stack)
+        run.split = "eval" if "eval" in here.description.splits else here.description.splits[0]
+        run.workers = 1  # so that episodes meet
+        elsewhere = await open_environment(run, module, stack, salt=1)
+        audit = _Audit(here, elsewhere)
+        try:
+            shelves = [await read_shelf(here, run.split, part) for part in here.description.parts]
+        except EnvError as error:
+            raise UsageError(f"{run.env_id}: {error}") from None
+        if not any(shelf.tasks or shelf.failures for shelf in shelves):
+            raise UsageError(f"{run.env_id} has no tasks to check.")
+        each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(shelf)) for shelf in shelves))))
+        found = await asyncio.gather(*(audit.of_shelf(shelf, each) for shelf in shelves))
+    modules = [module] if module else [find(member.name) for member in run.mix.values()]
+    findings = [*(finding for part in found for finding in part), *(f for m in modules for f in packaging(m))]
+    return Report(sorted(findings, key=lambda finding: finding.severity), audit.tasks, audit.episodes)
+
+
+class _Audit:
+    def __init__(self, here: AnyHandle, elsewhere: AnyHandle) -> None:
+        self._here, self._elsewhere = here, elsewhere
+        self._places = asyncio.Semaphore(_IN_FLIGHT)
+        self.tasks = self.episodes = 0
+
+    async def of_shelf(self, shelf: Shelf, each: int) -> list[Finding]:
+        findings = shelf.failures[:1]
+        if not shelf.tasks:
+            return findings
+        about = self._here.serving(next(iter(shelf.tasks.values()))).description
+        solutions: list[Solution] = []
+        for indices in by_tag(shelf):
+            tasks = [shelf.tasks[index] for index in spread(indices, each)]
+            rewards = RewardAudit(Player(self._here, self._places), tasks)
+            findings += await rewards.run()
+            findings += contents.answer_in_prompt([shelf.tasks[index] for index in indices])
+            solutions += rewards.solutions.values()
+            if about.deterministic:
+                played = [s.trial for s in rewards.solutions.values()] + rewards.scored("the format alone")[
+                    :4
+                ]
+                findings += await repeats.same_rewards(Player(self._elsewhere, self._places), played)
+            self.tasks += len(tasks)
+            self.episodes += sum(map(len, rewards.trials.values()))
+        if about.deterministic:
+            findings += await repeats.same_tasks(self._elsewhere, shelf)
+        findings += contents.one_answer_fits_all(shelf, solutions, about.single_turn)
+        findings += contents.duplicates(shelf, about.single_turn)
+        if shelf.split != "train" and "train" in about.splits and (shelf.size or len(about.parts) == 1):
+            try:
+                findings += contents.overlap(
+                    shelf, await read_shelf(self._here, "train", shelf.part), about.single_turn
+                )
+            except (EnvError, UsageError) as error:
+                detail = f"The training set could not be read, so it went unchecked: {error}"
+                findings.append(Finding("overlap", "warning", detail, "Mend that, or raise --step-timeout."))
+        return findings

@@ -1,0 +1,80 @@
+"""Checks of the tasks themselves."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from math import comb
+
+from envyard.audit.cheats import Solution
+from envyard.audit.findings import Finding, Severity
+from envyard.audit.rewards import habit
+from envyard.audit.sampling import Shelf
+from envyard.core.messages import text_of
+from envyard.core.plain import digest
+from envyard.core.types import Task
+
+
+def _problem(task: Task, single_turn: bool) -> str:
+    """In one turn the model sees only the prompt. In many, the rest may be what sets tasks apart."""
+    return digest(task.prompt) if single_turn else digest(task.prompt, task.answer, task.info)
+
+
+def one_answer_fits_all(shelf: Shelf, solutions: list[Solution], single_turn: bool) -> Iterator[Finding]:
+    """Judged against chance: a fair yes or no gives one answer about half the time."""
+    if single_turn and solutions and all(solution.task.answer is not None for solution in solutions):
+        answers = [digest(task.answer) for task in shelf.tasks.values()]
+        proofs = {digest(solution.task.answer): solution for solution in solutions}
+    else:
+        answers = [habit(solution.trial.replies) for solution in solutions]
+        proofs = dict(zip(answers, solutions, strict=True))
+    for answer, count in Counter(answers).most_common(1):
+        total = len(answers)
+        whole = total == shelf.size and total >= 4
+        beyond_luck = (
+            total > 200 or 2 * sum(comb(total, k) for k in range(count, total + 1)) < 2**total / 1000
+        )
+        if answer in proofs and count > 0.8 * total and (beyond_luck or (whole and count == total)):
+            proof = proofs[answer]
+            detail = f"One constant reply is right for {count} of {total} tasks."
+            severity: Severity = "error" if count >= 0.9 * total else "warning"
+            yield Finding(
+                "constant", severity, detail, "Balance the answers.", proof.task, proof.trial.replies
+            )
+
+
+def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
+    """Unless wrong answers stand there as often, as the options of a multiple choice do."""
+
+    def shows(task: Task, answer: object) -> bool:
+        text = " ".join(map(text_of, task.prompt))
+        return re.search(rf"(?<![\w.]){re.escape(str(answer))}(?!\w|\.\d)", text) is not None
+
+    tasks = [task for task in tasks[:200] if task.answer not in (None, "")]
+    leaks = [task for task in tasks if shows(task, task.answer)]
+    pairs = [(a, b) for a, b in zip(tasks, tasks[1:] + tasks[:1], strict=True) if a.answer != b.answer]
+    usual = sum(shows(task, other.answer) for task, other in pairs) / len(pairs) if pairs else 0
+    if leaks and len(leaks) / len(tasks) > usual + 0.5:
+        detail = f"The answer stands in the prompt in {len(leaks)} of {len(tasks)} tasks."
+        yield Finding(
+            "answer-in-prompt", "warning", detail, "Take it out, unless copying is the task.", leaks[0]
+        )
+
+
+def duplicates(shelf: Shelf, single_turn: bool) -> Iterator[Finding]:
+    tasks = list(shelf.tasks.values())
+    firsts = {_problem(task, single_turn): task for task in reversed(tasks)}
+    repeats = [task for task in tasks if firsts[_problem(task, single_turn)] is not task]
+    if len(repeats) > (0 if shelf.size else len(tasks) / 2):  # a generator may repeat itself now and then
+        detail = f"{len(repeats)} of {len(tasks)} tasks repeat an earlier one."
+        mend = "Remove the repeats, which make intervals too narrow. For more rollouts of a task, use -r."
+        yield Finding("duplicates", "warning", detail, mend, repeats[0])
+
+
+def overlap(held_out: Shelf, training: Shelf, single_turn: bool) -> Iterator[Finding]:
+    if held_out.size == training.size and held_out.tasks == training.tasks:  # one dataset that serves both
+        return
+    trained_on = {_problem(task, single_turn) for task in training.tasks.values()}
+    shared = [task for task in held_out.tasks.values() if _problem(task, single_turn) in trained_on]
+    if len(shared) > (0 if held_out.size else len(held_out.tasks) / 2):
+        detail = f"{len(shared)} of {len(held_out.tasks)} evaluation tasks are also training tasks."
+        yield Finding("overlap", "warning", detail, "Remove them from the training set.", shared[0])

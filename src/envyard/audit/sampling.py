@@ -1,0 +1,67 @@
+"""Which tasks to check: some from every part of an environment, and from every tag."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from time import monotonic
+
+from envyard.audit.findings import Finding
+from envyard.core.errors import UsageError
+from envyard.core.types import Task
+from envyard.workers.calls import EnvError
+from envyard.workers.mixed import AnyHandle
+
+_MOST_READ = 20_000  # of a finite split
+_READING_SECONDS = 10.0
+_BATCH = 256
+
+
+@dataclass
+class Shelf:
+    """The tasks read from one part of an environment, by index."""
+
+    part: str | None
+    split: str
+    size: int | None
+    tasks: dict[int, Task] = field(default_factory=dict)
+    failures: list[Finding] = field(default_factory=list)
+
+
+async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
+    shelf = Shelf(part, split, await handle.size(split, part))
+    if shelf.size is None:
+        indices = list(range(max(10, 64 // len(handle.description.parts))))
+    else:
+        indices = spread(list(range(shelf.size)), _MOST_READ)
+
+    async def read(index: int) -> None:
+        try:
+            shelf.tasks[index] = await handle.task(split, index, None, part)
+        except EnvError as error:
+            if error.failure.error == UsageError.__name__:
+                raise UsageError(error.failure.message) from None
+            detail = f"Task {index} of {part or split} cannot be made: {error}"
+            shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task."))
+
+    deadline = monotonic() + _READING_SECONDS
+    while indices and monotonic() < deadline and not shelf.failures:
+        await asyncio.gather(*map(read, indices[:_BATCH]))
+        del indices[:_BATCH]
+    shelf.tasks = dict(sorted(shelf.tasks.items()))
+    return shelf
+
+
+def by_tag(shelf: Shelf) -> list[list[int]]:
+    """The indices of the tasks that share their tags."""
+    buckets = defaultdict(list)
+    for index, task in shelf.tasks.items():
+        buckets[tuple(task.tags.items())].append(index)
+    return list(buckets.values())
+
+
+def spread(indices: list[int], count: int) -> list[int]:
+    """At most `count`, from all over. The stride is irrational, so it falls into step with no pattern."""
+    if len(indices) <= count:
+        return indices
+    places = {int((k + k * 0.6180339887 % 1) * len(indices) / count) for k in range(count)}
+    return [indices[place] for place in sorted(places)]

@@ -1,0 +1,88 @@
+"""Playing scripted replies against tasks, through the one rollout loop."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from envyard.core.errors import InfraError, UsageError
+from envyard.core.messages import as_assistant
+from envyard.core.types import Message, Reply, Rollout, Task
+from envyard.policies.base import Policy, Request
+from envyard.policies.scripted import OraclePolicy
+from envyard.rollout.loop import Play, score_group
+from envyard.workers.mixed import AnyHandle
+
+JUNK = "zxq vrblk"
+MOST_TURNS = 4000  # GymEnv's default of 1,000 steps, with its retries, fits
+
+Script = Sequence[str | Message]
+"""Replies in order. The last is repeated until the episode ends."""
+
+
+class NeverEnds(InfraError):
+    pass
+
+
+class _Scripted(Policy):
+    def __init__(self, script: Script | None) -> None:
+        super().__init__()
+        self._script, self._turn = script, -1
+
+    async def act(self, request: Request) -> Reply:
+        self._turn += 1
+        if self._turn == MOST_TURNS:
+            raise NeverEnds(f"The episode was still going after {MOST_TURNS:,} turns.")
+        if self._script is None:
+            return await OraclePolicy().act(request)
+        return Reply(as_assistant(self._script[min(self._turn, len(self._script) - 1)], self._turn))
+
+
+@dataclass
+class Trial:
+    task: Task
+    rollout: Rollout
+    passed: bool | None
+
+    @property
+    def replies(self) -> list[Message]:
+        return [message for message in self.rollout.completion if message["role"] == "assistant"]
+
+    @property
+    def fault(self) -> str | None:
+        """What went wrong, if the episode raised, hung or crashed."""
+        error = self.rollout.error
+        return f"{error.error}: {error.message}" if error else self.rollout.notes.get("forfeit")
+
+    @property
+    def reward(self) -> float:
+        assert self.rollout.reward is not None
+        return self.rollout.reward
+
+
+class Player:
+    def __init__(self, handle: AnyHandle, places: asyncio.Semaphore) -> None:
+        self.handle = handle
+        self.hung = False  # once true, more trials would only cost more time-outs
+        self._places = places
+
+    async def play(self, task: Task, script: Script | None) -> Trial:
+        """A script of None is the oracle. Group rewards are earned beside one rollout of junk."""
+        handle = self.handle.serving(task)
+        scripts = [script, [JUNK]] if handle.description.has_group_rewards else [script]
+        plays = [Play(handle, task) for _ in scripts]
+        async with self._places:
+            for play, each in zip(plays, scripts, strict=True):
+                await play.run(_Scripted(each))
+            if len(plays) > 1:
+                await score_group(handle, plays)
+        rollout = plays[0].record(0, 0)
+        if rollout.error and rollout.error.error == UsageError.__name__:
+            raise UsageError(rollout.error.message)
+        trial = Trial(task, rollout, handle.description.passes(rollout, None))
+        self.hung |= (trial.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
+        return trial
+
+    async def play_all(self, games: Sequence[tuple[Task, Script | None]]) -> list[Trial]:
+        """One goes first, so that a reply which hangs the environment costs one time-out."""
+        trials = [] if self.hung else [await self.play(*game) for game in games[:1]]
+        return trials + ([] if self.hung else await asyncio.gather(*(self.play(*game) for game in games[1:])))

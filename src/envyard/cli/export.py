@@ -1,0 +1,45 @@
+"""`envyard export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.core.errors import UsageError
+from envyard.runs.export import example, select, write
+from envyard.ui.progress import show_notices
+from envyard.ui.text import printable
+
+
+def export_command(
+    *runs: Path,
+    output: Annotated[Path, Parameter(alias="-o")],
+    min_reward: float | None = None,
+    best: int | None = None,
+    keep_truncated: bool = False,
+    reasoning: Annotated[bool, Parameter(negative="--no-reasoning")] = True,
+) -> None:
+    """Turn good rollouts into fine-tuning data.
+
+    Args:
+        runs: One or more run folders.
+        output: A new .jsonl or .parquet file.
+        min_reward: The least reward to take. By default the environment's pass threshold.
+        best: The most rollouts to take of one task, best first.
+        keep_truncated: Take rollouts that a limit ended, too.
+        reasoning: Keep the model's reasoning, in think tags, as is the default.
+    """
+    if not runs or (best is not None and best < 1):
+        raise UsageError("Name at least one run; and --best, if given, must be at least 1.")
+    with show_notices():
+        chosen = select(list(runs), min_reward, best, keep_truncated)
+    if not chosen:
+        raise UsageError(
+            "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
+        )
+    write([example(rollout, reasoning) for rollout in chosen], output)
+    print(
+        printable(
+            f"Wrote {len(chosen):,} rollouts of {len({r.task_id for r in chosen}):,} tasks to {output}."
+        )
+    )

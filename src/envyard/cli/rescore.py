@@ -1,0 +1,35 @@
+"""`envyard rescore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.cli.support import ascii_json, json_object, run_command, run_fields
+from envyard.rollout.rescore import rescore
+from envyard.ui.findings import show_changes
+from envyard.ui.summary import show_run
+
+
+def rescore_command(
+    run: Path,
+    /,
+    *,
+    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    json: bool = False,
+) -> int:
+    """Replay a run's saved actions through today's environment, into a new run. Asks no model.
+
+    Args:
+        run: The run's folder, which is left as it is.
+        env_args: Arguments of the module to change, as a JSON object.
+        output_dir: A new folder for the new run.
+        json: Print the summary and the changes as one JSON object.
+    """
+    result, changes = run_command(rescore(run, json_object(env_args, "-a") or {}, output_dir))
+    if json:
+        print(ascii_json({**run_fields(result), "changes": [change._asdict() for change in changes]}))
+    else:
+        print(show_run(result), show_changes(changes), sep="\n\n")
+    return int(not result.summary.is_complete)

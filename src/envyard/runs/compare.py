@@ -1,0 +1,101 @@
+"""Whether one run is better than another, on the tasks that both scored."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, stdev
+
+from msgspec import Struct
+
+from envyard.core.errors import UsageError, suggest
+from envyard.runs.stats import t_critical, t_tail
+from envyard.runs.store import read_metadata, read_rollouts
+
+_POWER = 1.96 + 0.84  # standard errors that a difference must span to be found four times in five
+
+
+class Comparison(Struct, frozen=True):
+    """`diff` is B minus A, and `won` counts the tasks on which B did better."""
+
+    tasks: int
+    mean_a: float
+    mean_b: float
+    diff: float
+    ci95: tuple[float, float] | None
+    p_value: float | None
+    won: list[str]
+    lost: list[str]
+    tasks_needed: int | None  # to tell a difference of this size, if this many cannot
+    verdict: str
+    left_out: list[str]
+
+
+def paired_test(diffs: list[float]) -> tuple[tuple[float, float] | None, float | None]:
+    """The interval and the two-sided p-value of a mean difference, by Student's t.
+
+    The t-test is too sure where few tasks differ. So p is never below the chance that those which do
+    would all go one way, and the interval is widened to 0 when that is the reason for doubt.
+    """
+    if len(diffs) < 2:
+        return None, None
+    mean, error = fmean(diffs), stdev(diffs) / math.sqrt(len(diffs))
+    one_way = min(1.0, 2.0 ** (1 - sum(map(bool, diffs))))
+    p_value = max(one_way, t_tail(mean / error, len(diffs) - 1) if error else 0.0)
+    low, high = (mean + sign * t_critical(len(diffs) - 1) * error for sign in (-1, 1))
+    return ((low, high) if p_value < 0.05 else (min(low, 0.0), max(high, 0.0))), p_value
+
+
+def _task_means(path: Path, name: str, metric: str | None, left_out: list[str]) -> dict[str, float]:
+    rollouts = read_rollouts(path)
+    values = defaultdict(list)
+    for rollout in rollouts:
+        if (value := rollout.value_of(metric)) is not None:
+            values[rollout.task_id].append(value)
+    if metric and not values:
+        known = {name for rollout in rollouts for name in rollout.metrics}
+        raise UsageError(f'{path} has no metric "{metric}". {suggest(metric, known)}')
+    if missing := len(rollouts) - sum(map(len, values.values())):
+        left_out.append(f"{missing} of {name}'s {len(rollouts)} rollouts have no {metric or 'score'}")
+    return {task: fmean(each) for task, each in values.items()}
+
+
+def compare(path_a: Path, path_b: Path, metric: str | None) -> Comparison:
+    for path in (path_a, path_b):
+        read_metadata(path)
+    left_out: list[str] = []
+    a, b = _task_means(path_a, "A", metric, left_out), _task_means(path_b, "B", metric, left_out)
+    shared = [task for task in a if task in b]
+    if not shared:
+        raise UsageError(f"{path_a} and {path_b} have no scored task in common, so they cannot be compared.")
+    left_out += [
+        f"{len(own) - len(shared)} tasks are scored only in {name}"
+        for name, own in (("A", a), ("B", b))
+        if len(own) > len(shared)
+    ]
+    diffs = [0.0 if math.isclose(a[task], b[task]) else b[task] - a[task] for task in shared]
+    (interval, p_value), diff, needed = paired_test(diffs), fmean(diffs), None
+    if p_value is not None and p_value < 0.05:
+        verdict = f"B is {'better' if diff > 0 else 'worse'} than A."
+    elif not any(diffs):
+        verdict = "No task differs, so these tasks cannot tell the runs apart."
+    else:
+        verdict = "Cannot tell which is better."
+        if p_value is not None and abs(diff) > 1e-12:
+            enough_that_differ = 6 * len(diffs) / sum(map(bool, diffs))
+            needed = math.ceil(max((_POWER * stdev(diffs) / diff) ** 2, enough_that_differ, len(diffs) + 1))
+            verdict += (
+                f" If the difference is real and of this size, it would take about {needed:,} tasks to show."
+            )
+    return Comparison(
+        len(shared),
+        fmean(a[task] for task in shared),
+        fmean(b[task] for task in shared),
+        diff,
+        interval,
+        p_value,
+        [task for task, each in zip(shared, diffs, strict=True) if each > 0],
+        [task for task, each in zip(shared, diffs, strict=True) if each < 0],
+        needed,
+        verdict,
+        left_out,
+    )

@@ -1,0 +1,80 @@
+"""Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
+
+import logging
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from envyard.core.errors import UsageError, require
+from envyard.core.messages import without_reasoning
+from envyard.core.plain import dumps
+from envyard.core.tools import with_parsed_arguments
+from envyard.core.types import Message, Rollout
+from envyard.runs.store import read_metadata, read_rollouts, writing_to
+
+log = logging.getLogger("envyard")
+
+
+def select(paths: list[Path], min_reward: float | None, best: int | None, truncated: bool) -> list[Rollout]:
+    """Without `min_reward`, the rollouts that reach their run's pass threshold. Repeats are taken once."""
+    by_task: defaultdict[str, dict[bytes, Rollout]] = defaultdict(dict)
+    for path in paths:
+        run = read_metadata(path)
+        if run.split != "train":
+            log.warning(
+                '%s is of the evaluation split "%s". A model trained on it cannot be fairly evaluated there.',
+                path,
+                run.split,
+            )
+        least = run.pass_threshold if min_reward is None else min_reward
+        for rollout in read_rollouts(path):
+            good = (
+                rollout.reward is not None and rollout.reward >= least and rollout.stop_condition != "forfeit"
+            )
+            if good and (truncated or not rollout.is_truncated):
+                by_task[rollout.task_id].setdefault(dumps([rollout.prompt, rollout.completion]), rollout)
+    ranked = (sorted(each.values(), key=lambda rollout: -(rollout.reward or 0)) for each in by_task.values())
+    return [rollout for each in ranked for rollout in each[:best]]
+
+
+def example(rollout: Rollout, reasoning: bool) -> dict[str, Any]:
+    messages = rollout.prompt + [_for_training(message, reasoning) for message in rollout.completion]
+    tools = [{"type": "function", "function": tool} for tool in rollout.tool_defs]
+    return {"messages": [with_parsed_arguments(message) for message in messages], "tools": tools}
+
+
+def _for_training(message: Message, reasoning: bool) -> Message:
+    """Reasoning goes into the text, since most chat templates would drop a field of its own."""
+    if message["role"] != "assistant":
+        return message
+    message = dict(message)
+    thought, text = message.pop("reasoning_content", None), message["content"]
+    if not reasoning:
+        message["content"] = without_reasoning(text).lstrip() if "think>" in text else text
+    elif thought:
+        message["content"] = f"<think>\n{thought}\n</think>\n\n{text}"
+    return message
+
+
+def write(examples: list[dict[str, Any]], path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (".jsonl", ".parquet"):
+        raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet.")
+    if path.exists():
+        raise UsageError(f"{path} exists. Choose another name, or remove it.")
+    spare = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if suffix == ".jsonl":
+                spare.write_bytes(b"".join(dumps(each) + b"\n" for each in examples))
+            else:
+                # As JSON, or Arrow would pad each message and each call with the others' keys.
+                datasets = require("datasets", "data")
+                datasets.disable_progress_bars()
+                columns = datasets.Features({name: datasets.List(datasets.Json()) for name in examples[0]})
+                datasets.Dataset.from_list(examples, features=columns).to_parquet(str(spare))
+            os.replace(spare, path)
+        finally:
+            spare.unlink(missing_ok=True)
