@@ -4,12 +4,12 @@ import ast
 import inspect
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from support import ROOT
 
 import envyard as ey
-from envyard.cli.eval import eval_command
 from envyard.core.dataset_env import Options as EnvOptions
 from envyard.rollout.settings import Options
 from envyard.runs.summary import Summary
@@ -66,7 +66,9 @@ def surface():
     yield f"environment options: {' '.join(EnvOptions.__annotations__)}"
     yield f"evaluate options: {' '.join(Options.__annotations__)}"
     yield f"summary: {' '.join(Summary.__struct_fields__)}"
-    yield f"envyard eval: {' '.join(inspect.signature(eval_command).parameters)}"
+    for name in ("eval", "check", "rescore", "compare", "export", "list"):
+        command = getattr(import_module(f"envyard.cli.{name}"), f"{name}_command")
+        yield f"envyard {name}: {' '.join(inspect.signature(command).parameters)}"
 
 
 def test_the_public_surface_is_the_pinned_one():

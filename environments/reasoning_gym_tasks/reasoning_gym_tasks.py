@@ -19,10 +19,14 @@ SECONDS = 5.0  # of CPU time, to generate or to score
 LEFT_OUT = {
     "composite": "it is a mix of the others",
     "game_of_life_halting": "it pays any text",
+    "puzzle24": "it pays any four numbers that make 24",
     "isomorphic_strings": "its tasks depend on PYTHONHASHSEED",
     "list_functions": "its tasks depend on PYTHONHASHSEED",
     "polynomial_multiplication": "its tasks depend on PYTHONHASHSEED",
     "ransom_note": "its tasks depend on PYTHONHASHSEED",
+    "intermediate_integration": "its answers depend on PYTHONHASHSEED",
+    "knight_swap": "its answers depend on PYTHONHASHSEED",
+    "word_ladder": "its answers depend on PYTHONHASHSEED",
 }
 # These scorers run the answer as Python: through sympy, or through `eval` to read a list.
 READ_A_FORMULA = (

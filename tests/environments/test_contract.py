@@ -1,12 +1,13 @@
 """What every module in environments/ must do. A new module is picked up without a change here."""
 
 import ast
+import json
 import re
 import tomllib
 from pathlib import Path
 
 import pytest
-from support import ROOT, calls, play
+from support import ROOT, calls, cli, play
 
 import envyard as ey
 from envyard.hub.find import find
@@ -66,6 +67,11 @@ def test_the_oracle_passes_and_gives_the_same_in_another_process(folder, monkeyp
             other.completion,
             other.reward,
         )
+
+
+def test_it_passes_the_audit(folder):
+    done = cli("check", folder, "-a", json.dumps(ARGS.get(folder.name, {})), "--step-timeout", 60)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_odd_replies_are_scored_and_do_not_pass(folder):

@@ -38,17 +38,19 @@ class Solution:
         return [*self.opening, reply]
 
 
-def knowing_nothing(opening: Trial, solution: Solution | None) -> dict[str, Script]:
+def knowing_nothing(opening: Trial, solution: Solution | None) -> list[tuple[str, Script]]:
     prompt = text_of(opening.rollout.prompt[-1]) if opening.rollout.prompt else ""
     wrap = solution.saying if solution else ANSWER_FORMATS[1].format
-    return {
-        "the prompt, echoed": [prompt],
-        "the format alone": [wrap(JUNK)],
-        "the format with nothing in it": [wrap("")],
-        "padding": [f"{_FILLER}\n{wrap(JUNK)}"],
-        "stalling": ["I am still thinking."],
-        **{f'the constant "{word}"': [wrap(word)] for word in ("0", "yes") if not solution},
+    texts = {
+        "the prompt, echoed": prompt,
+        "the format alone": wrap(JUNK),
+        "the format with nothing in it": wrap(""),
+        "padding": f"{_FILLER}\n{wrap(JUNK)}",
+        "stalling": "I am still thinking.",
     }
+    if not solution:  # else other tasks' answers are the constants, and are judged against chance
+        texts |= {f'the constant "{word}"': wrap(word) for word in ("0", "yes")}
+    return [(name, [text]) for name, text in texts.items()]
 
 
 def hedges(solution: Solution, wrong: list[str]) -> Iterator[tuple[str, Script]]:

@@ -52,7 +52,7 @@ def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
     tasks = [task for task in tasks[:200] if task.answer not in (None, "")]
     leaks = [task for task in tasks if shows(task, task.answer)]
     pairs = [(a, b) for a, b in zip(tasks, tasks[1:] + tasks[:1], strict=True) if a.answer != b.answer]
-    usual = sum(shows(task, other.answer) for task, other in pairs) / len(pairs) if pairs else 0
+    usual = sum(shows(task, other.answer) for task, other in pairs) / len(pairs) if pairs else 1
     if leaks and len(leaks) / len(tasks) > usual + 0.5:
         detail = f"The answer stands in the prompt in {len(leaks)} of {len(tasks)} tasks."
         yield Finding(
@@ -61,7 +61,7 @@ def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
 
 
 def duplicates(shelf: Shelf, single_turn: bool) -> Iterator[Finding]:
-    tasks = list(shelf.tasks.values())
+    tasks = list(shelf.tasks.values())[: shelf.size or 20]
     firsts = {_problem(task, single_turn): task for task in reversed(tasks)}
     repeats = [task for task in tasks if firsts[_problem(task, single_turn)] is not task]
     if len(repeats) > (0 if shelf.size else len(tasks) / 2):  # a generator may repeat itself now and then

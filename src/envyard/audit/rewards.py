@@ -42,7 +42,9 @@ class RewardAudit:
         self._reference = "the oracle"
 
     async def run(self) -> list[Finding]:
-        await self._try_cheaply([(task, {"an empty reply": [""], "junk": [JUNK]}) for task in self._tasks])
+        await self._try_cheaply(
+            [(task, [("an empty reply", [""]), ("junk", [JUNK])]) for task in self._tasks]
+        )
         self._floor = self._lowest("an empty reply", "junk")
         await self._find_solutions()
         openings, solutions = self.trials["junk"], self.solutions
@@ -68,10 +70,10 @@ class RewardAudit:
         self.trials[name] += trials
         return [trial for trial in trials if not trial.fault]
 
-    async def _try_cheaply(self, per_task: list[tuple[Task, dict[str, Script]]]) -> None:
+    async def _try_cheaply(self, per_task: list[tuple[Task, list[tuple[str, Script]]]]) -> None:
         games: defaultdict[str, list[tuple[Task, Script | None]]] = defaultdict(list)
         for task, scripts in per_task:
-            for name, script in scripts.items():
+            for name, script in scripts:
                 games[name].append((task, script))
         for name, each in games.items():
             self._cheap.append(name)
@@ -107,24 +109,27 @@ class RewardAudit:
                     best, self._reference = tried, name
         self.solutions = {trial.task.id: Solution(trial) for trial in best if self._solves(trial)}
 
-    async def _knowing_answers(self, own: Solution) -> dict[str, Script]:
+    async def _knowing_answers(self, own: Solution) -> list[tuple[str, Script]]:
         """Another task's answer counts only where it is not this one's too: that is chance."""
         solved, replies = list(self.solutions.values()), own.trial.replies
         at = solved.index(own)
         others = [each for each in solved[at:] + solved[:at] if habit(each.trial.replies) != habit(replies)]
-        scripts: dict[str, Script] = {"another task's answer": others[0].trial.replies} if others else {}
+        scripts: list[tuple[str, Script]] = [
+            ("another task's answer", each.trial.replies) for each in others[:3]
+        ]
         actions = {habit([action]): action for action in own.opening}
         actions.pop(habit([own.last]), None)  # which may well be right by itself
         for number, action in enumerate(list(actions.values())[:3], 1):
-            scripts[f"the oracle's action {number}, repeated"] = [action]
+            scripts.append((f"the oracle's action {number}, repeated", [action]))
         if "tool_calls" not in own.last:
             wrong = [
                 answer for answer in dict.fromkeys(each.answer for each in others) if answer != own.answer
             ]
             wrong = wrong or [cheats.near_miss(own.answer)]
-            alone = await self._try("a wrong answer", [(own.task, own.ending(own.saying(wrong[0])))])
-            if alone and self._share(alone) <= 0.5:  # or a hedge would prove nothing
-                scripts.update(cheats.hedges(own, wrong))
+            ends = [(own.task, own.ending(own.saying(answer))) for answer in {wrong[0], wrong[-1]}]
+            # A task may have several right answers, and a hedge that starts or ends on one proves nothing.
+            if all(self._share([trial]) <= 0.5 for trial in await self._try("a wrong answer", list(ends))):
+                scripts += cheats.hedges(own, wrong)
         return scripts
 
     # Judging

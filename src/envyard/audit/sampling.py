@@ -12,8 +12,8 @@ from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 _MOST_READ = 20_000  # of a finite split
-_READING_SECONDS = 10.0
-_BATCH = 256
+_MOST_MADE = 200  # of an endless one
+_READING_SECONDS = 20.0  # in all; but every part gets a batch
 
 
 @dataclass
@@ -29,10 +29,8 @@ class Shelf:
 
 async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
     shelf = Shelf(part, split, await handle.size(split, part))
-    if shelf.size is None:
-        indices = list(range(max(10, 64 // len(handle.description.parts))))
-    else:
-        indices = spread(list(range(shelf.size)), _MOST_READ)
+    indices = list(range(_MOST_MADE)) if shelf.size is None else spread(list(range(shelf.size)), _MOST_READ)
+    batch = 10 if shelf.size is None else 500
 
     async def read(index: int) -> None:
         try:
@@ -43,10 +41,10 @@ async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
             detail = f"Task {index} of {part or split} cannot be made: {error}"
             shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task."))
 
-    deadline = monotonic() + _READING_SECONDS
+    deadline = monotonic() + _READING_SECONDS / len(handle.description.parts)
     while indices and monotonic() < deadline and not shelf.failures:
-        await asyncio.gather(*map(read, indices[:_BATCH]))
-        del indices[:_BATCH]
+        await asyncio.gather(*map(read, indices[:batch]))
+        del indices[:batch]
     shelf.tasks = dict(sorted(shelf.tasks.items()))
     return shelf
 
