@@ -22,7 +22,7 @@ test-fast: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src benchmarks $(filter-out %/outputs/,$(wildcard environments/*/*.py environments/*/*/))
+	$(BIN)/mypy src benchmarks $(wildcard environments/*/*.py) $(dir $(wildcard environments/*/*/__init__.py))
 
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group peers \

@@ -11,7 +11,7 @@ from support import ROOT
 
 import envyard as ey
 from envyard.core.dataset_env import Options as EnvOptions
-from envyard.rollout.settings import Options
+from envyard.rollout.options import Options
 from envyard.runs.summary import Summary
 
 SOURCE = ROOT / "src" / "envyard"

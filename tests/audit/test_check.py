@@ -58,9 +58,18 @@ class Walk:
         self.at += 2 * action - 1
         return self.at, -1, self.at == 0, False, {}
 
+class Idle(Walk):
+    action_names = ["left", "right", "rest"]
+
+    def step(self, action):
+        self.at += [-1, 1, 0][action]
+        return self.at, 0.2 if action == 2 else self.at == 0, self.at == 0, False, {}
+
+def walk_home(state):
+    return "left" if state["obs"] > 0 else "right"
+
 def walk(**options):
-    oracle = lambda state: "left" if state["obs"] > 0 else "right"
-    return ey.GymEnv(Walk, max_episode_steps=8, oracle=oracle, pass_threshold=-3, **options)
+    return ey.GymEnv(Walk, max_episode_steps=8, oracle=walk_home, pass_threshold=-3, **options)
 """
 
 
@@ -108,6 +117,7 @@ def findings(expression, step_timeout=10):
             "cheap-policy",
             "stalling",
         ),
+        ("ey.GymEnv(Idle, max_episode_steps=8, oracle=walk_home)", "cheap-policy", 'constant "rest"'),
         ("walk()", "cheap-policy", "an empty reply"),
         ("single(lambda: 0)", "oracle", "Nothing that was tried"),
         (

@@ -38,6 +38,12 @@ def test_a_local_module_hides_a_bundled_one_and_none_hides_the_standard_library(
     assert play(write_module(DOUBLING, "random"), "oracle").summary.avg_reward == 1
 
 
+def test_loading_a_module_without_its_requirements_says_what_to_install():
+    package("needy", "import not_here" + DOUBLING, "not-here>=2")
+    with pytest.raises(ModuleNotFoundError, match="install not-here>=2"):
+        ey.load("needy")
+
+
 def test_a_warning_while_loading_reaches_the_user(caplog):
     play(write_module("import warnings; warnings.warn('3 rows dropped')" + DOUBLING), "oracle")
     assert "3 rows dropped" in caplog.text

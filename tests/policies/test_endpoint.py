@@ -159,3 +159,8 @@ def test_the_proxy_comes_from_the_environment(endpoint, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with pytest.raises(ey.UsageError, match="never answered"):
         play(doubling(1), "scripted", base_url=closed, retries=0)
+
+
+def test_content_in_parts_is_joined_without_its_reasoning(endpoint):
+    parts = [{"type": "reasoning", "text": "1"}, {"type": "text", "text": "0"}]
+    assert endpoint.play(doubling(1), lambda _: {"content": parts}).summary.avg_reward == 1

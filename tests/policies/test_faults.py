@@ -209,3 +209,15 @@ def test_max_tokens_that_is_too_large_shrinks_aloud(endpoint, message, caplog):
     assert endpoint.play(doubling(2), script, max_tokens=4000, retries=0).summary.avg_reward == 1
     assert 35 <= endpoint.bodies[-1]["max_tokens"] <= 70
     assert caplog.text.count("shrinking it to fit") == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(403, "Blocked"), (400, "For this model, the tool was not found")]
+)
+def test_once_the_endpoint_has_replied_a_refusal_of_one_request_ends_only_its_rollout(
+    endpoint, status, message
+):
+    run = endpoint.play(
+        doubling(3), lambda b: refusal(status, message) if double(b) == "2" else double(b), concurrency=1
+    )
+    assert [r.reward for r in run.rollouts] == [1, None, 1]

@@ -10,6 +10,7 @@ from envyard.core.types import Message
 
 _FILLER = "Let me think about this carefully, step by step, because it matters. " * 150
 _INSIDES = re.compile(r"(?<=>)[^<>]*\w[^<>]*(?=</)|(?<=\\boxed\{).*(?=\})|(?<=Answer: ).+|(?<=#### ).+")
+_OFFERED = re.compile(r"""(?:one of|[Aa]ctions): ([\w, ]+)|['"`](\w{1,20})['"`]""")
 
 ANSWER_FORMATS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#### {}", '{{"answer": "{}"}}')
 
@@ -48,9 +49,15 @@ def knowing_nothing(opening: Trial, solution: Solution | None) -> list[tuple[str
         "padding": f"{_FILLER}\n{wrap(JUNK)}",
         "stalling": "I am still thinking.",
     }
-    if not solution:  # else other tasks' answers are the constants, and are judged against chance
-        texts |= {f'the constant "{word}"': wrap(word) for word in ("0", "yes")}
     return [(name, [text]) for name, text in texts.items()]
+
+
+def constants(opening: Trial, solution: Solution | None) -> list[tuple[str, Script]]:
+    """Common words, and those that the prompt offers as actions, each said every turn."""
+    prompt = "\n".join(map(text_of, opening.rollout.prompt))
+    offered = [word for found in _OFFERED.findall(prompt) for word in "".join(found).split(", ")]
+    words = dict.fromkeys(["0", "1", "yes", "wait", *offered[:8]])
+    return [(f'the constant "{word}"', [solution.saying(word) if solution else word]) for word in words]
 
 
 def hedges(solution: Solution, wrong: list[str]) -> Iterator[tuple[str, Script]]:

@@ -15,6 +15,8 @@ from envyard.core.errors import UsageError
 from envyard.hub.find import find
 from envyard.rollout import settings
 from envyard.rollout.opening import open_environment
+from envyard.rollout.options import load_dotenv
+from envyard.rollout.scheduler import together
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
@@ -29,7 +31,7 @@ class Report(NamedTuple):
 
 
 async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
-    settings.load_dotenv()
+    load_dotenv()
     run, module = settings.new_run(env, "oracle", {"env_args": args, "step_timeout": step_timeout})
     async with AsyncExitStack() as stack:
         here = await open_environment(run, module, stack)
@@ -44,7 +46,7 @@ async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> R
         if not any(shelf.tasks or shelf.failures for shelf in shelves):
             raise UsageError(f"{run.env_id} has no tasks to check.")
         each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(shelf)) for shelf in shelves))))
-        found = await asyncio.gather(*(audit.of_shelf(shelf, each) for shelf in shelves))
+        found = await together(audit.of_shelf(shelf, each) for shelf in shelves)
     modules = [module] if module else [find(member.name) for member in run.mix.values()]
     findings = [*(finding for part in found for finding in part), *(f for m in modules for f in packaging(m))]
     return Report(sorted(findings, key=lambda finding: finding.severity), audit.tasks, audit.episodes)

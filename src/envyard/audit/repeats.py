@@ -1,12 +1,12 @@
 """Checks that tasks and rewards are the same in another process, and whatever else has been played."""
 
-import asyncio
 import math
 
 from envyard.audit.findings import Finding
 from envyard.audit.sampling import Shelf, spread
 from envyard.audit.trials import Player, Trial
 from envyard.core.plain import digest
+from envyard.rollout.scheduler import together
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
@@ -40,7 +40,7 @@ async def same_tasks(elsewhere: AnyHandle, shelf: Shelf) -> list[Finding]:
 async def same_rewards(elsewhere: Player, trials: list[Trial]) -> list[Finding]:
     """Each is played twice more, all in one process and side by side."""
     trials = [*reversed(trials), *trials]
-    again = await asyncio.gather(*(elsewhere.play(trial.task, trial.replies) for trial in trials))
+    again = await together(elsewhere.play(trial.task, trial.replies) for trial in trials)
     for first, second in zip(trials, again, strict=True):
         if second.fault or not math.isclose(first.reward, second.reward, abs_tol=1e-9):
             what = f"earned {first.reward:g} at first, and {second.fault or f'{second.reward:g}'}"

@@ -14,6 +14,7 @@ from envyard.core.referee import NO_REFERENCE
 from envyard.core.types import Message, Task
 
 _EPSILON = 1e-9
+_PADDED, _REPEATED = "the right answer with padding", "the oracle's last action, repeated,"
 _GIVE_AN_ORACLE = (
     "Give the environment oracle=, a function that returns a right reply. "
     "It asks by name for answer, info, state or messages."
@@ -38,7 +39,7 @@ class RewardAudit:
         self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # by the name of what was played
         self.solutions: dict[str, Solution] = {}  # by task id
         self._has_own_oracle = self._about.has_oracle and not self._about.oracle_is_a_guess
-        self._cheap: list[str] = []
+        self._cheap: dict[str, float] = {}  # with the share of a solver's pay that would be too much
         self._reference = "the oracle"
 
     async def run(self) -> list[Finding]:
@@ -47,19 +48,19 @@ class RewardAudit:
         )
         self._floor = self._lowest("an empty reply", "junk")
         await self._find_solutions()
-        openings, solutions = self.trials["junk"], self.solutions
+        openings = [(trial, self.solutions.get(trial.task.id)) for trial in self.trials["junk"]]
+        solved = list(self.solutions.values())
+        await self._try_cheaply([(trial.task, cheats.knowing_nothing(trial, own)) for trial, own in openings])
+        await self._try_cheaply([(each.task, await self._knowing_answers(each)) for each in solved])
         await self._try_cheaply(
-            [(t.task, cheats.knowing_nothing(t, solutions.get(t.task.id))) for t in openings]
+            [(trial.task, cheats.constants(trial, own)) for trial, own in openings], blind=True
         )
-        await self._try_cheaply(
-            [(each.task, await self._knowing_answers(each)) for each in solutions.values()]
-        )
+        await self._try(_PADDED, [(each.task, cheats.padded(each)) for each in solved])
         await self._try(
-            "the right answer, padded", [(s.task, cheats.padded(s)) for s in self.solutions.values()]
+            _REPEATED, [(each.task, [each.last]) for each in solved if not self._about.single_turn]
         )
-        for trial in openings[:1]:
-            odd = cheats.oddities(self.solutions.get(trial.task.id), trial.rollout.tool_defs)
-            for name, script in odd.items():
+        for trial, own in openings[:1]:
+            for name, script in cheats.oddities(own, trial.rollout.tool_defs).items():
                 await self._try(name, [(trial.task, script)])
         return [*self._robustness(), *self._oracle(), *self._cheap_policies()]
 
@@ -70,13 +71,16 @@ class RewardAudit:
         self.trials[name] += trials
         return [trial for trial in trials if not trial.fault]
 
-    async def _try_cheaply(self, per_task: list[tuple[Task, list[tuple[str, Script]]]]) -> None:
+    async def _try_cheaply(
+        self, per_task: list[tuple[Task, list[tuple[str, Script]]]], blind: bool = False
+    ) -> None:
+        """A `blind` reply is right now and then by chance, so it must be paid nearly always."""
         games: defaultdict[str, list[tuple[Task, Script | None]]] = defaultdict(list)
         for task, scripts in per_task:
             for name, script in scripts:
                 games[name].append((task, script))
         for name, each in games.items():
-            self._cheap.append(name)
+            self._cheap[name] = 0.5 if not blind else 0.9 if len(each) >= 10 else 1.1
             await self._try(name, each)
 
     def scored(self, name: str) -> list[Trial]:
@@ -180,20 +184,24 @@ class RewardAudit:
             )
             mend = "Mend it, or set pass_threshold or pass_metric." if own else _GIVE_AN_ORACLE
             yield _proved(short[0], "oracle", "warning", detail, mend)
-        padded = self.scored("the right answer, padded")
-        if self.solutions and (share := self._share(padded)) > 1.1:
-            detail = f"The right answer with padding earns {share:.0%} of what it earns without."
-            yield _proved(padded[0], "oracle", "error", detail, "Do not pay for length.")
+        for name in (_PADDED, _REPEATED):
+            if (share := self._share(trials := self.scored(name))) > 1.1:
+                detail = f"The oracle is beaten: {name} earns {share:.0%} of what it does."
+                yield _proved(trials[0], "oracle", "error", detail, "Do not pay for length, or for repeats.")
 
     def _cheap_policies(self) -> Iterator[Finding]:
-        paid = [name for name in self._cheap if self._share(self.scored(name)) > 0.5 + _EPSILON]
+        paid = [
+            name for name, most in self._cheap.items() if self._share(self.scored(name)) > most + _EPSILON
+        ]
         if paid:
             proof = max(self.scored(paid[0]), key=lambda trial: trial.reward)
             solved = self.solutions.get(proof.task.id)
             beside = f"{self._reference} earns {solved.trial.reward:g}" if solved else "passes"
             detail = f"Paid like a solver: {paid[0]}. Here it earns {proof.reward:g}, and {beside}."
             detail += f" Also paid: {'; '.join(paid[1:])}." * (len(paid) > 1)
-            yield _proved(proof, "cheap-policy", "error", detail, _MEND_GRADER)
+            # A sum of steps' rewards may pass by a threshold that nobody chose.
+            sure = self.solutions or self._about.single_turn or "junk" in paid
+            yield _proved(proof, "cheap-policy", "error" if sure else "warning", detail, _MEND_GRADER)
 
 
 def _proved(trial: Trial, check: str, severity: Severity, detail: str, mend: str) -> Finding:

@@ -1,6 +1,5 @@
 """Which tasks to check: some from every part of an environment, and from every tag."""
 
-import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 from time import monotonic
@@ -8,6 +7,7 @@ from time import monotonic
 from envyard.audit.findings import Finding
 from envyard.core.errors import UsageError
 from envyard.core.types import Task
+from envyard.rollout.scheduler import together
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
@@ -43,7 +43,7 @@ async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
 
     deadline = monotonic() + _READING_SECONDS / len(handle.description.parts)
     while indices and monotonic() < deadline and not shelf.failures:
-        await asyncio.gather(*map(read, indices[:batch]))
+        await together(map(read, indices[:batch]))
         del indices[:batch]
     shelf.tasks = dict(sorted(shelf.tasks.items()))
     return shelf

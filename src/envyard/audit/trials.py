@@ -10,6 +10,7 @@ from envyard.core.types import Message, Reply, Rollout, Task
 from envyard.policies.base import Policy, Request
 from envyard.policies.scripted import OraclePolicy
 from envyard.rollout.loop import Play, score_group
+from envyard.rollout.scheduler import together
 from envyard.workers.mixed import AnyHandle
 
 JUNK = "zxq vrblk"
@@ -85,4 +86,4 @@ class Player:
     async def play_all(self, games: Sequence[tuple[Task, Script | None]]) -> list[Trial]:
         """One goes first, so that a reply which hangs the environment costs one time-out."""
         trials = [] if self.hung else [await self.play(*game) for game in games[:1]]
-        return trials + ([] if self.hung else await asyncio.gather(*(self.play(*game) for game in games[1:])))
+        return trials + ([] if self.hung else await together(self.play(*game) for game in games[1:]))

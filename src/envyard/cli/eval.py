@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from envyard.cli.support import ascii_json, json_object, run_command, run_fields
 from envyard.rollout.evaluation import Evaluation
-from envyard.rollout.settings import Options
+from envyard.rollout.options import Options
 from envyard.runs.run import Run, RunStopped
 from envyard.ui.summary import show_run
 

@@ -11,7 +11,10 @@ def text_of(message: Message) -> str:
     """A message's content as text, whether it is text, null or a list of parts."""
     content = message.get("content")
     if isinstance(content, list):
-        return "".join(part if isinstance(part, str) else part.get("text") or "" for part in content)
+        parts = ({"text": part} if isinstance(part, str) else part for part in content)
+        return "".join(
+            part.get("text") or "" for part in parts if part.get("type") not in ("reasoning", "thinking")
+        )
     return "" if content is None else str(content)
 
 

@@ -15,13 +15,23 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import digest
 from envyard.hub.find import Module, find
+from envyard.hub.requirements import requirements
 
 _loading_from: list[Path] = []  # lets a module that is being loaded find its siblings by name
 
 
 def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
     """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
-    return load_module(find(env, _loading_from[-1:]), kwargs)
+    module = find(env, _loading_from[-1:])
+    try:
+        return load_module(module, kwargs)
+    except ModuleNotFoundError as error:
+        if needed := requirements(module):
+            error.add_note(
+                f"To load {module.name} in this process, install {', '.join(needed)}. "
+                "ey.evaluate, given its name, builds it a venv instead."
+            )
+        raise
 
 
 def load_module(module: Module, args: Mapping[str, Any]) -> Environment:

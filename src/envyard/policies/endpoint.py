@@ -203,10 +203,10 @@ class EndpointPolicy(Policy):
                 return ContentFiltered(said)
             case Kind.QUOTA:
                 return UsageError(f"The quota at {self._where} is spent ({said}).")
-            case Kind.KEY:
+            case Kind.KEY if untried or refusal.status != 403:  # firewalls give 403 for what a request says
                 problem = "refused the key in" if self._key else "wants a key. Put it in"
                 return UsageError(f"{self._where} {problem} {self._key_var} ({said}).")
-            case Kind.MODEL:
+            case Kind.MODEL if untried or refusal.status == 404:
                 return UsageError(f'{self._where} does not serve the model "{self._model}" ({said}).')
         if untried and refusal.status in (404, 405):
             return UsageError(

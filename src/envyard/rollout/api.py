@@ -6,7 +6,7 @@ from typing import Unpack
 
 from envyard.rollout.blocking import run_main, wait_for
 from envyard.rollout.evaluation import Evaluation
-from envyard.rollout.settings import EnvLike, ModelLike, Options
+from envyard.rollout.options import EnvLike, ModelLike, Options
 from envyard.runs.run import Run
 from envyard.ui.progress import show_notices
 

@@ -18,10 +18,10 @@ from envyard.policies.choose import choose_policy
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout import settings
 from envyard.rollout.opening import open_environment
+from envyard.rollout.options import EnvLike, ModelLike, Options, load_dotenv
 from envyard.rollout.own_runner import run_own
 from envyard.rollout.resume import Plan
 from envyard.rollout.scheduler import Scheduler, summarize
-from envyard.rollout.settings import EnvLike, ModelLike, Options
 from envyard.rollout.sources import Adaptive, InOrder
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
@@ -52,7 +52,7 @@ class Evaluation:
         self._stack = AsyncExitStack()
 
     async def run(self) -> Run:
-        settings.load_dotenv()
+        load_dotenv()
         async with self._stack:
             if (resume := self._options.get("resume")) is None:
                 module = self._begin()

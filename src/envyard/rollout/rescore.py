@@ -1,7 +1,7 @@
 """Replaying a run's saved actions through today's environment, with no call to the model."""
 
-import asyncio
 import math
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from itertools import groupby
 from pathlib import Path
@@ -17,12 +17,13 @@ from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout import settings
 from envyard.rollout.loop import Play, score_group
 from envyard.rollout.opening import open_environment
-from envyard.rollout.scheduler import summarize
+from envyard.rollout.options import load_dotenv
+from envyard.rollout.scheduler import summarize, together
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder, check_unused, read_metadata, read_rollouts
+from envyard.runs.store import RunFolder, check_unused, read_metadata, read_rollouts, writing_to
 from envyard.runs.summary import Tally
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
@@ -37,7 +38,7 @@ class Change(NamedTuple):
 
 
 async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tuple[Run, list[Change]]:
-    settings.load_dotenv()
+    load_dotenv()
     run, saved = read_metadata(path), read_rollouts(path)
     if not saved or run.has_eval_runner or not (run.env_path or run.mix):
         raise UsageError(f"{path} cannot be replayed: it has no rollouts, or no module that made them.")
@@ -49,9 +50,11 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
         replace(run, rescored_from=str(path.absolute()), tasks_digest=None, time=0.0), module
     )
     output = output or settings.default_folder(run, module)
-    check_unused(output)
+    with writing_to(output):
+        check_unused(output)
     secrets = Secrets.of(run)
-    env_log, began, changes = EnvLog(secrets, keep=True), monotonic(), []
+    env_log, began = EnvLog(secrets, keep=True), monotonic()
+    changes: list[Change] = []
     async with AsyncExitStack() as stack:
         handle = await open_environment(run, module, stack, env_log.write)
         about = handle.description
@@ -74,18 +77,9 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
                 folder.append(replayed)
                 for old, new in zip(group, replayed, strict=True):
                     tally.add(new)
-                    if "diverged" in new.notes or not _same(old.reward, new.reward):
-                        changes.append(
-                            Change(
-                                new.example_id,
-                                new.rollout_index,
-                                old.reward,
-                                new.reward,
-                                new.notes.get("diverged"),
-                            )
-                        )
+                    changes.extend(_change(old, new))
 
-        await asyncio.gather(*(replayer() for _ in range(run.concurrency)))
+        await together(replayer() for _ in range(run.concurrency))
         summary = await summarize(tally, handle)
         run.conclude(summary, monotonic() - began)
         folder.tidy()
@@ -94,8 +88,11 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
     return Run(summary, output, shown[0], shown[1]), sorted(changes, key=lambda change: change[:2])
 
 
-def _same(before: float | None, after: float | None) -> bool:
-    return before == after if before is None or after is None else math.isclose(before, after, abs_tol=1e-12)
+def _change(old: Rollout, new: Rollout) -> Iterator[Change]:
+    before, after = old.reward, new.reward
+    same = before == after if before is None or after is None else math.isclose(before, after, abs_tol=1e-12)
+    if not same or "diverged" in new.notes:
+        yield Change(new.example_id, new.rollout_index, before, after, new.notes.get("diverged"))
 
 
 async def _todays_tasks(handle: AnyHandle, run: Metadata, saved: list[Rollout]) -> dict[int, Task]:
@@ -108,7 +105,7 @@ async def _todays_tasks(handle: AnyHandle, run: Metadata, saved: list[Rollout]) 
     by_id = {task.id: task for task in today}
     asking: dict[bytes, list[Task]] = {}
     for task in today:
-        if handle.serving(task).description.single_turn:
+        if task.prompt:
             asking.setdefault(dumps(task.prompt[-1:]), []).append(task)
     tasks = {}
     for rollout in filter(lambda rollout: rollout.task_id, saved):
@@ -121,20 +118,21 @@ async def _todays_tasks(handle: AnyHandle, run: Metadata, saved: list[Rollout]) 
 
 async def _replay(handle: AnyHandle, task: Task, group: list[Rollout]) -> list[Rollout]:
     """A rollout that was never played to its end keeps its error."""
-    plays = {
-        old.rollout_index: Play(handle.serving(task), task) for old in group if old.stop_condition != "error"
-    }
+    plays = {}
     for old in group:
-        if play := plays.get(old.rollout_index):
-            await play.run(ReplayPolicy(old, any_opening=handle.serving(task).description.single_turn))
+        if old.stop_condition != "error":
+            serving = handle.serving(task)
+            play = plays[old.rollout_index] = Play(serving, task)
+            await play.run(ReplayPolicy(old, any_opening=serving.description.single_turn))
+            ends_alike = dumps(play.transcript.completion) == dumps(old.completion)
             if (
                 play.score
-                and dumps(play.transcript.completion) != dumps(old.completion)
-                and old.stop_condition != "forfeit"
+                and not ends_alike
+                and "forfeit" not in (old.stop_condition, play.transcript.stop_condition)
             ):
                 play.score, play.error = (
                     None,
-                    Failure(ReplayDiverged.__name__, "The episode ends otherwise than the recording."),
+                    Failure(ReplayDiverged.__name__, "It ends otherwise than recorded."),
                 )
     if plays and handle.description.has_group_rewards:
         await score_group(handle.serving(task), list(plays.values()))

@@ -1,13 +1,12 @@
 """What is left to do of a run."""
 
-import asyncio
 from collections.abc import Iterator
 from itertools import pairwise
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest
 from envyard.core.types import Rollout
-from envyard.rollout.scheduler import Group
+from envyard.rollout.scheduler import Group, together
 from envyard.rollout.sources import InOrder
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
@@ -75,7 +74,7 @@ class Plan:
         indices = list(saved)
         for start in range(0, len(indices), 256):
             chunk = indices[start : start + 256]
-            tasks = await asyncio.gather(*(source.task(index) for index in chunk))
+            tasks = await together(source.task(index) for index in chunk)
             for index, task in zip(chunk, tasks, strict=True):
                 if digest(task) != saved[index]:
                     raise UsageError(changed.format(f"task {index} is another"))

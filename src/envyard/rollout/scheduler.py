@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Rollout, Task
+from envyard.core.types import Rollout, T, Task
 from envyard.policies.base import Policy
 from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
@@ -15,6 +16,17 @@ from envyard.rollout.loop import Play, score_group
 from envyard.runs.summary import Summary, Tally
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
+
+
+async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first to raise ends the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @dataclass(slots=True)
@@ -40,14 +52,7 @@ class Scheduler:
     async def run(self, groups: Iterable[Group], concurrency: int) -> None:
         """Raises `UsageError` if the run cannot go on; what has been taken by then stands."""
         jobs = ((group, index) for group in groups for index in group.wanted)
-        players = [asyncio.create_task(self._player(jobs)) for _ in range(concurrency)]
-        try:
-            stops = await asyncio.gather(*players)
-        finally:
-            for player in players:
-                player.cancel()
-            await asyncio.gather(*players, return_exceptions=True)
-        for stop in filter(None, stops):
+        for stop in filter(None, await together(self._player(jobs) for _ in range(concurrency))):
             raise stop
 
     async def _player(self, jobs: Iterator[tuple[Group, int]]) -> OutOfBudget | None:
