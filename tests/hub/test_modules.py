@@ -35,6 +35,9 @@ def test_a_module_is_found_by_either_spelling_its_folder_or_its_file():
 def test_a_local_module_hides_a_bundled_one_and_none_hides_the_standard_library():
     package("wordle", DOUBLING)
     assert ey.load("wordle").size("eval") == 4
+    Path("environments").rename("elsewhere")
+    assert ey.load("elsewhere/wordle").size("eval") == 4
+    assert ey.load("wordle").size("eval") == 100  # having been loaded does not make the other one installed
     assert play(write_module(DOUBLING, "random"), "oracle").summary.avg_reward == 1
 
 

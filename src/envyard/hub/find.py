@@ -3,7 +3,9 @@
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from envyard.core.errors import UsageError
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the modules inside the package; a checkout has them beside src/.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1] / "environments"
+
+put_on_path: set[str] = set()  # by loading modules, which does not make those installed
 
 _INLINE_METADATA = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)
 
@@ -128,10 +132,13 @@ def _is_entry(file: Path) -> bool:
 
 
 def _installed(name: str) -> Module | None:
+    importable = name.replace("-", "_").replace(".", "_")
     try:
-        spec = importlib.util.find_spec(name.replace("-", "_").replace(".", "_"))
+        spec = importlib.util.find_spec(importable)
     except ValueError:
         return None
+    if spec and spec.origin and any(spec.origin.startswith(os.path.join(f, importable)) for f in put_on_path):
+        spec = PathFinder.find_spec(importable, [entry for entry in sys.path if entry not in put_on_path])
     if spec is None or not spec.origin or not _is_entry(Path(spec.origin)):
         return None
     return Module(_canonical(name), spec.origin, spec.origin, "installed")

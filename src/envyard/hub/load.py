@@ -14,7 +14,7 @@ import msgspec
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import digest
-from envyard.hub.find import Module, find
+from envyard.hub.find import Module, find, put_on_path
 from envyard.hub.requirements import requirements
 
 _loading_from: list[Path] = []  # lets a module that is being loaded find its siblings by name
@@ -72,6 +72,7 @@ def _import(entry: Path) -> ModuleType:
     name = top.name.removesuffix(".py").replace("-", "_").replace(".", "_")
     if str(top.parent) not in sys.path:
         sys.path.append(str(top.parent))  # last, so that the module's neighbours shadow nothing
+        put_on_path.add(str(top.parent))
         importlib.invalidate_caches()
     usual = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
     if usual is None or usual.origin != str(entry):
