@@ -125,12 +125,23 @@ def findings(expression, step_timeout=10):
             "oracle",
             "no more than junk",
         ),
+        (
+            "single(exact, lambda reply: reply == 'x', weights=[1, 0.4], oracle=lambda: 'x')",
+            "oracle",
+            "beaten",
+        ),
+        (
+            "single(exact, lambda reply: reply.isdigit() / 5, oracle=lambda answer: answer[int(answer) % 3 :])",
+            "oracle",
+            "does not pass",
+        ),
         ("single(exact, oracle=lambda: 1 / 0)", "oracle", "ZeroDivisionError"),
         ("single(lambda reply, answer: int(reply) == int(answer))", "robustness", "ValueError"),
+        ("single(lambda reply, answer: reply.encode('ascii') == answer.encode())", "robustness", "Unicode"),
         (
-            "single(lambda reply, answer: reply.isdigit() and int(reply) == int(answer))",
-            "robustness",
-            "ValueError",
+            "single(exact, rows=[{**r, 'answer': r['answer'] * (i % 4 > 0)} for i, r in enumerate(ROWS)])",
+            "cheap-policy",
+            "empty",
         ),
         ("single(lambda reply, answer: reply == answer if reply else float('nan'))", "robustness", "finite"),
         (
@@ -202,6 +213,21 @@ def test_a_sound_module_has_no_findings(expression):
             "single(exact, rows=[{**r, 'question': f\"Say {r['answer']}.\"} for r in ROWS])",
             "answer-in-prompt",
             "40 of 40",
+        ),
+        (
+            "single(lambda reply, answer: reply.isdigit() and int(reply) == int(answer))",
+            "robustness",
+            "superscript",
+        ),
+        (
+            "single(tagged, XML.get_format_reward_func(), weights=[0.4, 0.6], parser=XML)",
+            "cheap-policy",
+            "over half",
+        ),
+        (
+            "single(lambda: 0, XML.get_format_reward_func(), weights=[1, 0.2], parser=XML)",
+            "oracle",
+            "does not pass",
         ),
         ("single(exact, rows=ROWS + ROWS[:2])", "duplicates", "2 of 42"),
         ("single(exact, rows=ROWS[:22], eval_dataset=ROWS[20:])", "overlap", "2 of 20"),

@@ -12,6 +12,7 @@ _FILLER = "Let me think about this carefully, step by step, because it matters. 
 _INSIDES = re.compile(r"(?<=>)[^<>]*\w[^<>]*(?=</)|(?<=\\boxed\{).*(?=\})|(?<=Answer: ).+|(?<=#### ).+")
 _OFFERED = re.compile(r"""(?:one of|[Aa]ctions): ([\w, ]+)|['"`](\w{1,20})['"`]""")
 
+INT_TRAPS = {"a superscript digit": "²", "a number of 5,000 digits": "9" * 5000}
 ANSWER_FORMATS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#### {}", '{{"answer": "{}"}}')
 
 
@@ -93,13 +94,12 @@ def oddities(solution: Solution | None, tools: list[dict[str, Any]]) -> dict[str
     texts = {
         "only white space": " \n\t",
         "a huge reply": "ab 1 " * 100_000,
-        "a huge number": wrap("9" * 5000),
         "odd Unicode": wrap("\x00 ☃ 𝟙 ٣ \u202e e\u0301 \ufffd"),
-        "a superscript digit": wrap("²"),
         "deep brackets": wrap("[(" * 3000),
         "a tower of powers": wrap("9**9**9**9"),
         "a near miss that never closes": "a" * 40 + " " + "1" * 40 + "!<answer>\\boxed{",
         **{f'"{word}"': wrap(word) for word in ("nan", "inf", "-1", "0", "1/0", "null", "[]")},
+        **{name: wrap(text) for name, text in INT_TRAPS.items()},
     }
     odd: dict[str, Script] = {name: [text, JUNK] for name, text in texts.items()}
     calls = [("no_such_tool", "{}"), *((t["name"], a) for t in tools for a in ('{"a": ', "[]", '"{}"', "{}"))]

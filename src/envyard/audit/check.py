@@ -4,11 +4,11 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
-from envyard.audit import contents, repeats
+from envyard.audit import contents, repeats, rewards
 from envyard.audit.cheats import Solution
+from envyard.audit.evidence import Evidence
 from envyard.audit.findings import Finding
 from envyard.audit.packaging import packaging
-from envyard.audit.rewards import RewardAudit
 from envyard.audit.sampling import Shelf, by_tag, read_shelf, spread
 from envyard.audit.trials import Player
 from envyard.core.errors import UsageError
@@ -66,17 +66,16 @@ class _Audit:
         solutions: list[Solution] = []
         for indices in by_tag(shelf):
             tasks = [shelf.tasks[index] for index in spread(indices, each)]
-            rewards = RewardAudit(Player(self._here, self._places), tasks)
-            findings += await rewards.run()
+            seen = Evidence(Player(self._here, self._places), tasks)
+            await seen.gather()
+            findings += (finding for each_check in rewards.CHECKS for finding in each_check(seen))
             findings += contents.answer_in_prompt([shelf.tasks[index] for index in indices])
-            solutions += rewards.solutions.values()
+            solutions += seen.solutions.values()
             if about.deterministic:
-                played = [s.trial for s in rewards.solutions.values()] + rewards.scored("the format alone")[
-                    :4
-                ]
+                played = [s.trial for s in seen.solutions.values()] + seen.scored("the format alone")[:4]
                 findings += await repeats.same_rewards(Player(self._elsewhere, self._places), played)
             self.tasks += len(tasks)
-            self.episodes += sum(map(len, rewards.trials.values()))
+            self.episodes += sum(map(len, seen.trials.values()))
         if about.deterministic:
             findings += await repeats.same_tasks(self._elsewhere, shelf)
         findings += contents.one_answer_fits_all(shelf, solutions, about.single_turn)

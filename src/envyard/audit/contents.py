@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from math import comb
 
 from envyard.audit.cheats import Solution
+from envyard.audit.evidence import habit
 from envyard.audit.findings import Finding, Severity
-from envyard.audit.rewards import habit
 from envyard.audit.sampling import Shelf
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
