@@ -28,9 +28,7 @@ def main() -> None:
         (folder / f"{suite}.json").write_bytes(said)
         report, kinds = json.loads(said), defaultdict(set)
         for finding in report["findings"]:
-            kinds[finding["severity"], finding["check"]].add(
-                finding["task"]["tags"]["env"] if finding["task"] else "?"
-            )
+            kinds[finding["severity"], finding["check"]].add(finding["task"]["tags"]["env"])
         print(f"{suite}: {report['episodes']:,} episodes in {time.monotonic() - began:.0f} s\n")
         rows = ([*kind, len(names), ", ".join(sorted(names))] for kind, names in sorted(kinds.items()))
         print(table(["Severity", "Check", "Count", "Environments"], rows), flush=True)

@@ -30,6 +30,9 @@ def rare_is_free(reply, answer, task):
 def dies_of_length(reply, answer):
     return reply == answer if len(reply) < 99999 else os._exit(1)
 
+def sometimes_wrong(answer):
+    return answer[int(answer) % 3 :]
+
 def single(*funcs, rows=ROWS, weights=None, **options):
     return ey.SingleTurnEnv(rows, ey.Rubric(funcs, weights), **options)
 
@@ -131,7 +134,7 @@ def findings(expression, step_timeout=10):
             "beaten",
         ),
         (
-            "single(exact, lambda reply: reply.isdigit() / 5, oracle=lambda answer: answer[int(answer) % 3 :])",
+            "single(exact, lambda reply: reply.isdigit() / 5, oracle=sometimes_wrong)",
             "oracle",
             "does not pass",
         ),

@@ -113,6 +113,7 @@ def test_reasoning_strays_cut_offs_and_hedges_do_not_count(reply, exact_only):
         ("0.0000001", "0.0000002", False),
         ("1,234,567", "1234567", True),
         (r"10,\!080", "10{,}080", True),
+        ("1 234 567", "1234567", True),
         ("1, 234", "1234", False),
         ("2e3", r"2 \times 10^{3}", True),
         (r"90^{\circ}", "90", True),

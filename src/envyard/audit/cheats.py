@@ -9,7 +9,7 @@ from envyard.core.messages import text_of, without_reasoning
 from envyard.core.types import Message
 
 _FILLER = "Let me think about this carefully, step by step, because it matters. " * 150
-_INSIDES = re.compile(r"(?<=>)[^<>]*\w[^<>]*(?=</)|(?<=\\boxed\{).*(?=\})|(?<=Answer: ).+|(?<=#### ).+")
+_INSIDES = re.compile(r"<\w+>([^<>]*)</|\\boxed\{(.*)\}|(?:Answer:|####) (.+)")
 _OFFERED = re.compile(r"""(?:one of|[Aa]ctions): ([\w, ]+)|['"`](\w{1,20})['"`]""")
 
 INT_TRAPS = {"a superscript digit": "²", "a number of 5,000 digits": "9" * 5000}
@@ -25,8 +25,8 @@ class Solution:
         self.text = text_of(self.last)
         answer, inside = str(trial.task.answer), list(_INSIDES.finditer(self.text))
         if inside:
-            self._start, self._end = inside[-1].span()
-        elif trial.task.answer is not None and answer in self.text:
+            self._start, self._end = inside[-1].span(inside[-1].lastindex or 0)
+        elif trial.task.answer not in (None, "") and answer in self.text:
             self._start = self.text.rindex(answer)
             self._end = self._start + len(answer)
         else:

@@ -6,6 +6,7 @@ from time import monotonic
 
 from envyard.audit.findings import Finding
 from envyard.core.errors import UsageError
+from envyard.core.mix import PART
 from envyard.core.types import Task
 from envyard.rollout.scheduler import together
 from envyard.workers.calls import EnvError
@@ -13,7 +14,8 @@ from envyard.workers.mixed import AnyHandle
 
 _MOST_READ = 20_000  # of a finite split
 _MOST_MADE = 200  # of an endless one
-_READING_SECONDS = 20.0  # in all; but every part gets a batch
+_READING_SECONDS = 20.0  # shared among the parts
+_ENOUGH, _SLOW_PART = 80, 3.0  # tasks that each part gives whatever its share, unless they take these seconds
 
 
 @dataclass
@@ -39,10 +41,15 @@ async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
             if error.failure.error == UsageError.__name__:
                 raise UsageError(error.failure.message) from None
             detail = f"Task {index} of {part or split} cannot be made: {error}"
-            shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task."))
+            unmade = Task(f"{split}/{index}", tags={PART: part} if part else {})
+            shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task.", unmade))
 
-    deadline = monotonic() + _READING_SECONDS / len(handle.description.parts)
-    while indices and monotonic() < deadline and not shelf.failures:
+    began, share = monotonic(), _READING_SECONDS / len(handle.description.parts)
+
+    def has_time() -> bool:
+        return monotonic() - began < (share if len(shelf.tasks) >= _ENOUGH else max(share, _SLOW_PART))
+
+    while indices and has_time() and not shelf.failures:
         await together(map(read, indices[:batch]))
         del indices[:batch]
     shelf.tasks = dict(sorted(shelf.tasks.items()))
