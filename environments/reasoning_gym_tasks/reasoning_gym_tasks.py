@@ -1,6 +1,7 @@
 """Reasoning Gym's problem generators, with their difficulty levels."""
 
 import ast
+import random
 import sys
 from copy import deepcopy
 from dataclasses import replace
@@ -24,7 +25,6 @@ LEFT_OUT = {
     "sokoban": "a problem takes seconds to make, so a time limit would decide which tasks exist",
     "codeio": "its tasks differ from process to process",
     "isomorphic_strings": "its tasks depend on PYTHONHASHSEED",
-    "list_functions": "its tasks depend on PYTHONHASHSEED",
     "polynomial_multiplication": "its tasks depend on PYTHONHASHSEED",
     "ransom_note": "its tasks depend on PYTHONHASHSEED",
     "intermediate_integration": "its answers depend on PYTHONHASHSEED",
@@ -57,6 +57,7 @@ def build(name: str, level: int, seed: int) -> tuple[Any, dict[str, Any]]:
         curriculum = factory.create_curriculum(name)
         curriculum.set_global_level(level)
         config = curriculum.generate_configuration()
+    random.seed(seed)  # some generators draw from the global one too
     dataset = dataset_class(config=replace(config, seed=seed, size=1))
     return dataset, dataset[0]
 

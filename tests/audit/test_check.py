@@ -158,6 +158,11 @@ def findings(expression, step_timeout=10):
             "determinism",
             "another prompt",
         ),
+        (
+            "single(exact, rows=None, generate=lambda rng, difficulty: random.choice(ROWS))",
+            "determinism",
+            "another",
+        ),
         ("single(exact, rows=random.sample(ROWS, 20))", "determinism", "another prompt"),
         (
             "single(lambda reply, answer: (reply == answer) * (1 + hash(reply) % 9 / 100))",

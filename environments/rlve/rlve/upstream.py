@@ -16,7 +16,7 @@ import numpy
 
 import envyard as ey
 
-VERIFY_SECONDS = 3.0
+VERIFY_SECONDS = 2.0
 WRONG = {"reward": -1.0, "accuracy": 0, "format_score": 0}
 
 # These hand any answer to sympy, which runs it. The Countdowns use eval, but on digits and operators only.

@@ -32,7 +32,7 @@ async def same_tasks(elsewhere: AnyHandle, shelf: Shelf) -> list[Finding]:
         except EnvError as error:
             what = f"cannot be made: {error}"
         if what:
-            detail = f"In a second process, with another hash seed, task {index} {what}"
+            detail = f"In a second process, with other hash and global random seeds, task {index} {what}"
             return [Finding("determinism", "error", detail, mend, task)]
     return []
 

@@ -78,7 +78,7 @@ def _safe_to_fork() -> bool:
 
 def _work(env: Environment, launch: Launch, seat: Seat, sock: socket.socket, warned: list[str]) -> NoReturn:
     try:
-        server = Server(env, sock, open_slot(seat.slot), launch.step_timeout)
+        server = Server(env, sock, open_slot(seat.slot), launch)
         sock.sendall(frame(0, int(Outcome.DONE), pack(Ready(os.getpid(), False, warned)), 0.0))
         server.serve()
     finally:

@@ -83,10 +83,13 @@ def signature(op: str) -> tuple[Any, Any]:
 
 
 class Host:
-    def __init__(self, env: Environment, on_progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, env: Environment, on_progress: Callable[[], None] = lambda: None, salt: int = 0
+    ) -> None:
         self.env = env
         self.episodes: dict[int, Referee] = {}
         self._on_progress = on_progress
+        self._salt = salt
 
     async def dispatch(self, op: str, payload: bytes) -> bytes:
         return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
@@ -109,7 +112,7 @@ class Host:
         return (self.env.parts[part] if part and isinstance(self.env, Mix) else self.env).size(split)
 
     async def task(self, split: str, index: int, difficulty: int | None, part: str | None) -> Task:
-        seed_globals(derive_seed(split, index, difficulty))
+        seed_globals(derive_seed(split, index, difficulty) + self._salt)
         if part and isinstance(self.env, Mix):
             return self.env.task_of(part, split, index, difficulty)
         return self.env.task(split, index, difficulty)

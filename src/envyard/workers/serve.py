@@ -11,7 +11,7 @@ from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
 from envyard.core.types import Failure
 from envyard.workers.host import Host, pack
-from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Outcome, frame
+from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Launch, Outcome, frame
 
 if TYPE_CHECKING:
     import asyncio
@@ -57,14 +57,14 @@ class Server:
     """Sync calls never meet an event loop. One is made when a call first waits, and runs between calls."""
 
     def __init__(
-        self, env: Environment, sock: socket.socket, slot: "memoryview[int]", timeout: float
+        self, env: Environment, sock: socket.socket, slot: "memoryview[int]", launch: Launch
     ) -> None:
         self.slot = slot
         self.busy = 0.0
         self.closing = False
-        self._host = Host(env, self.beat)
+        self._host = Host(env, self.beat, launch.spec.salt)
         self._socket = sock
-        self._timeout = timeout
+        self._timeout = launch.step_timeout
         self.leaving = False
         self._readable = False
         self._loop: asyncio.AbstractEventLoop | None = None

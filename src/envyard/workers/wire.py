@@ -33,7 +33,7 @@ class Spec(Struct, frozen=True):
     args: dict[str, Any]
     cwd: str = "."
     splits: list[str] = []  # those that will be played
-    salt: int = 0  # changes what should not matter: the hash seed, and the generators while it loads
+    salt: int = 0  # changes what should not matter: the hash seed, and the global generators outside episodes
 
     def load(self) -> Environment:
         seed_globals(
