@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from envyard.core.errors import UsageError
+from envyard.core.files import atomically
 from envyard.core.mix import Interleaving, checked_weights
 from envyard.core.plain import derive_seed
 
@@ -138,16 +139,9 @@ class Curriculum:
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Atomic: a crash leaves the old file or the new one."""
-        spare = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
-        spare.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(spare, "wb") as file:
-                file.write(msgspec.json.encode(self._state))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(spare, path)
-        finally:
-            spare.unlink(missing_ok=True)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with atomically(Path(path)) as spare:
+            spare.write_bytes(msgspec.json.encode(self._state))
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Go on where a curriculum of the same environments stopped, with its seed and rules."""

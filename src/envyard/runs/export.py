@@ -1,12 +1,12 @@
 """Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
 
 import logging
-import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from envyard.core.errors import UsageError, require
+from envyard.core.files import atomically
 from envyard.core.messages import without_reasoning
 from envyard.core.plain import dumps
 from envyard.core.tools import with_parsed_arguments
@@ -63,10 +63,9 @@ def write(examples: list[dict[str, Any]], path: Path) -> None:
         raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet.")
     if path.exists():
         raise UsageError(f"{path} exists. Choose another name, or remove it.")
-    spare = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with atomically(path) as spare:
             if suffix == ".jsonl":
                 spare.write_bytes(b"".join(dumps(each) + b"\n" for each in examples))
             else:
@@ -75,6 +74,3 @@ def write(examples: list[dict[str, Any]], path: Path) -> None:
                 datasets.disable_progress_bars()
                 columns = datasets.Features({name: datasets.List(datasets.Json()) for name in examples[0]})
                 datasets.Dataset.from_list(examples, features=columns).to_parquet(str(spare))
-            os.replace(spare, path)
-        finally:
-            spare.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from envyard.core.errors import UsageError
+from envyard.core.files import atomically
 from envyard.core.plain import loads
 from envyard.core.types import Rollout
 from envyard.runs.metadata import FORMAT_VERSION, Metadata
@@ -181,16 +182,9 @@ class RunFolder:
                     aside.write(line.rstrip() + b"\n")
 
     def _replace(self, name: str, content: Iterable[bytes]) -> None:
-        spare = self.path / _SPARE
-        with writing_to(self.path / name):
-            try:
-                with open(spare, "wb") as file:
-                    file.writelines(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(spare, self.path / name)
-            finally:
-                spare.unlink(missing_ok=True)
+        path = self.path / name
+        with writing_to(path), atomically(path, self.path / _SPARE) as spare, open(spare, "wb") as file:
+            file.writelines(content)
 
     def close(self) -> None:
         if self._results:
