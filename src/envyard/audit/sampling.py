@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from envyard.audit.findings import Finding
-from envyard.core.errors import UsageError
 from envyard.core.mix import PART
-from envyard.core.types import Task
+from envyard.core.types import Task, stop_on_bad_input
 from envyard.rollout.scheduler import together
 from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
@@ -38,8 +37,7 @@ async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
         try:
             shelf.tasks[index] = await handle.task(split, index, None, part)
         except EnvError as error:
-            if error.failure.error == UsageError.__name__:
-                raise UsageError(error.failure.message) from None
+            stop_on_bad_input(error.failure)
             detail = f"Task {index} of {part or split} cannot be made: {error}"
             unmade = Task(f"{split}/{index}", tags={PART: part} if part else {})
             shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task.", unmade))

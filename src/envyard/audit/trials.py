@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envyard.core.errors import InfraError, UsageError
+from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant
-from envyard.core.types import Message, Reply, Rollout, Task
+from envyard.core.types import Message, Reply, Rollout, Task, stop_on_bad_input
 from envyard.policies.base import Policy, Request
 from envyard.policies.scripted import OraclePolicy
 from envyard.rollout.loop import Play, score_group
@@ -77,8 +77,7 @@ class Player:
             if len(plays) > 1:
                 await score_group(handle, plays)
         rollout = plays[0].record(0, 0)
-        if rollout.error and rollout.error.error == UsageError.__name__:
-            raise UsageError(rollout.error.message)
+        stop_on_bad_input(rollout.error)
         trial = Trial(task, rollout, handle.description.passes(rollout, None))
         self.hung |= (trial.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
         return trial

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from envyard.core.errors import UsageError
 from envyard.core.plain import digest
 
 T = TypeVar("T")
@@ -132,6 +133,12 @@ class Failure(Struct, frozen=True):
         from traceback import format_exception
 
         return cls(type(error).__name__, str(error), "".join(format_exception(error)))
+
+
+def stop_on_bad_input(failure: Failure | None) -> None:
+    """Raise again a `UsageError` that was recorded, since every other rollout would meet it too."""
+    if failure and failure.error == UsageError.__name__:
+        raise UsageError(failure.message) from None
 
 
 class Span(Struct, frozen=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps
-from envyard.core.types import Failure, Rollout, Task
+from envyard.core.types import Failure, Rollout, Task, stop_on_bad_input
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout import settings
 from envyard.rollout.loop import Play, score_group
@@ -141,8 +141,7 @@ async def _replay(handle: AnyHandle, task: Task, group: list[Rollout]) -> list[R
 
 def _record(old: Rollout, play: Play) -> Rollout:
     new = play.record(old.example_id, old.rollout_index)
-    if new.error and new.error.error == UsageError.__name__:
-        raise UsageError(new.error.message)
+    stop_on_bad_input(new.error)
     if new.error and new.error.error == ReplayDiverged.__name__:  # the model might have acted otherwise
         return replace(
             old,

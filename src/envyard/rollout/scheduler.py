@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from dataclasses import dataclass, field
 from typing import Any
 
-from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Rollout, T, Task
+from envyard.core.types import Rollout, T, Task, stop_on_bad_input
 from envyard.policies.base import Policy
 from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
@@ -62,8 +61,7 @@ class Scheduler:
                 if rollouts:
                     self.take(rollouts)
                 for rollout in rollouts:
-                    if rollout.error and rollout.error.error == UsageError.__name__:
-                        raise UsageError(rollout.error.message)
+                    stop_on_bad_input(rollout.error)
         except OutOfBudget as stop:  # the replies that the others wait for are paid for: let them land
             return stop
         return None
