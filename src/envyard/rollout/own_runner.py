@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections import Counter
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -21,7 +22,7 @@ async def run_own(env: Environment, policy: Policy, run: Metadata) -> list[Rollo
     """The runner's rollouts, numbered by task. A sync runner gets a sync policy, and a thread to wait in."""
     runner = env.eval_runner
     assert runner is not None
-    loop, asked = asyncio.get_running_loop(), iter(range(2**62))
+    loop, asked = asyncio.get_running_loop(), count()
 
     async def ask(messages: list[Message] | str, tools: list[dict[str, Any]] | None = None) -> Message:
         seed = None if run.seed is None else derive_seed(run.seed, next(asked))

@@ -49,7 +49,7 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
     if is_mix(env) and not isinstance(env, Environment):
         given["mix"] = read_mix(env)
     given["model"] = given.get("model") or default_model()
-    run = Metadata(env_id=_name_of(env), **given)
+    run = Metadata(env_id=module.name if module else _name_of(env), **given)
     run.base_url = None if callable(model) else endpoint_for(run.model, run.base_url)
     run.cwd = os.getcwd()
     return begun(run, module), module

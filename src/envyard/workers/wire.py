@@ -36,9 +36,8 @@ class Spec(Struct, frozen=True):
     salt: int = 0  # changes what should not matter: the hash seed, and the global generators outside episodes
 
     def load(self) -> Environment:
-        seed_globals(
-            self.salt
-        )  # a module that shuffles without a seed still gives every process the same tasks
+        # A module that shuffles without a seed still gives every process the same tasks.
+        seed_globals(self.salt)
         env = load_module(self.module, self.args)
         for split in set(self.splits).intersection(env.splits):
             env.size(split)  # a lazy dataset loads now, once, and not in each fork
