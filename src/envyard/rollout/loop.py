@@ -1,18 +1,21 @@
 """One policy plays one episode. Evaluating, training and re-scoring all come through here."""
 
-from collections.abc import Awaitable
 from time import perf_counter
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Failure, Reply, Rollout, Score, Span, Step, T, Task, Timing, Transcript
+from envyard.core.types import Failure, Reply, Rollout, Score, Span, Step, Task, Timing, Transcript
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.calls import EnvError
 from envyard.workers.handle import Handle
 
 
 class Play:
-    """A rollout in the making. After `run` it has a `score` or an `error`, never a made-up zero."""
+    """A rollout in the making. After `run` it has a `score` or an `error`, never a made-up zero.
+
+    A trainer or a client that has the model at its own end calls `reset`, `step`, `finish` and `close`
+    in place of `run`. Those raise `EnvError` where `run` would record it.
+    """
 
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
@@ -28,44 +31,34 @@ class Play:
         """Raises only `UsageError`: that the policy can play no episode at all."""
         began = perf_counter()
         try:
-            await self._converse(policy, seed)
-            score = await self._on_the_model(self._session.score(self.transcript.stop_condition))
-            self.score = score if self._about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
-        except _Forfeit as forfeit:
-            self.score = forfeit.score
-            self.transcript.end("forfeit")
+            await self.finish(await self._converse(policy, seed))
         except UsageError:
             raise
         except Exception as error:
             self.error = error.failure if isinstance(error, EnvError) else Failure.of(error)
             self.transcript.stop_condition = self.transcript.stop_condition or "error"
         finally:
-            self._session.close()
+            self.close()
             self._seconds = perf_counter() - began
 
-    async def _converse(self, policy: Policy, seed: int | None) -> None:
-        session = self._session
-        step = self._opening = await session.reset()
-        transcript = self.transcript = Transcript(step.messages)
+    async def _converse(self, policy: Policy, seed: int | None) -> str | None:
+        """Play to the end. Gives the reason if that was not the episode's own."""
+        step = await self.reset()
+        transcript = self.transcript
         while not step.done:
             turn = len(transcript.turns)
             messages = step.context or transcript.prompt + transcript.completion
             # One seed for every turn would draw the same noise each time.
             turn_seed = derive_seed(seed, turn) if turn and seed is not None else seed
+            request = Request(messages, self._opening.tools, step.prefill, turn_seed, self._session.oracle)
             try:
-                reply = await self._ask(
-                    policy, Request(messages, self._opening.tools, step.prefill, turn_seed, session.oracle)
-                )
+                reply = await self._ask(policy, request)
             except ContextOverflow:
                 if not turn:  # the model never got to speak
                     raise
-                transcript.end("context_overflow")
-                return
-            step = Step(terminated=self._about.single_turn)  # what the record shows if the step fails
-            try:
-                step = await self._on_the_model(session.step(reply))
-            finally:
-                transcript.add(reply, step)
+                return "context_overflow"
+            step = await self.step(reply)
+        return None
 
     async def _ask(self, policy: Policy, request: Request) -> Reply:
         began = perf_counter()
@@ -74,16 +67,47 @@ class Play:
         finally:
             self._model_seconds += perf_counter() - began
 
-    async def _on_the_model(self, call: Awaitable[T]) -> T:
-        """Await a call that handles the model's words, so that breaking it is the model's doing."""
+    async def reset(self) -> Step:
+        self._opening = await self._session.reset()
+        self.transcript = Transcript(self._opening.messages)
+        return self._opening
+
+    async def step(self, reply: Reply) -> Step:
+        """A reply that breaks the environment ends the episode, with its forfeit if it has one."""
         try:
-            return await call
+            step = await self._session.step(reply)
+        except BaseException as error:
+            self.transcript.add(reply, Step(terminated=self._about.single_turn))
+            self._forfeit(error)
+            return Step(terminated=True)
+        self.transcript.add(reply, step)
+        return step
+
+    async def finish(self, stop_condition: str | None = None) -> Score:
+        """Score the episode as it stands. `stop_condition` names the reason if it has not ended by itself."""
+        if self.score is not None:
+            return self.score
+        if stop_condition and not self.transcript.stop_condition:
+            self.transcript.end(stop_condition)
+        try:
+            score = await self._session.score(self.transcript.stop_condition)
         except EnvError as error:
-            about = self._about
-            if not error.exhausted or about.forfeit_reward is None:
-                raise
-            metrics = about.forfeit_metrics | {"forfeit": 1.0}
-            raise _Forfeit(Score(about.forfeit_reward, metrics, {"forfeit": str(error)})) from None
+            return self._forfeit(error)
+        self.score = score if self._about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
+        return self.score
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _forfeit(self, error: BaseException) -> Score:
+        """The call was handling the model's words, so exhausting it is the model's doing."""
+        about = self._about
+        if not (isinstance(error, EnvError) and error.exhausted) or about.forfeit_reward is None:
+            raise error
+        metrics = about.forfeit_metrics | {"forfeit": 1.0}
+        self.score = Score(about.forfeit_reward, metrics, {"forfeit": str(error)})
+        self.transcript.end("forfeit")
+        return self.score
 
     def record(self, example_id: int, rollout_index: int) -> Rollout:
         rollout = Rollout.of(self.task, self.transcript, self.score, self._opening.tools)
@@ -91,11 +115,6 @@ class Play:
         waited = self._model_seconds
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))
         return rollout
-
-
-class _Forfeit(Exception):
-    def __init__(self, score: Score) -> None:
-        self.score = score
 
 
 async def score_group(handle: Handle, plays: list[Play]) -> None:
