@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     step_timeout: float | None
     memory_limit: int | None
     workers: int | None
+    ray: str | None
     token_budget: int | None
     save: bool | None
     output_dir: str | os.PathLike[str] | None

@@ -36,6 +36,7 @@ class Metadata(Struct, kw_only=True):
     step_timeout: float = 300.0
     memory_limit: int = 4096
     workers: int | None = None
+    ray: str | None = None  # the address of the Ray cluster that holds the workers
 
     # Where it came from.
     env_path: str | None = None  # None for a live object
