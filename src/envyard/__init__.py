@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
+    from envyard.hub.entry import entry_point
     from envyard.hub.load import load
     from envyard.rollout.api import aevaluate, evaluate
     from envyard.rollout.game import Game
@@ -53,6 +54,7 @@ __all__ = [
     "__version__",
     "aevaluate",
     "cpu_limit",
+    "entry_point",
     "evaluate",
     "final_answer",
     "grade_math",
@@ -67,6 +69,7 @@ _LAZY = {
     "Judge": "grading.judge",
     "Run": "runs.run",
     "aevaluate": "rollout.api",
+    "entry_point": "hub.entry",
     "evaluate": "rollout.api",
     "final_answer": "grading.extract",
     "grade_math": "grading.math",

@@ -38,6 +38,7 @@ def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
     _loading_from.append(Path(module.root).parent)
     try:
         function = getattr(_import(Path(module.entry)), "load_environment", None)
+        function = getattr(function, "envyard_loader", function)  # under @entry_point
         if not callable(function):
             raise UsageError(f"{module.entry} defines no function load_environment.")
         _check_arguments(module.name, function, args)

@@ -1,0 +1,1 @@
+"""Verifiers, both ways: its modules as our environments, and our modules as its environments."""
