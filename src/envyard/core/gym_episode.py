@@ -71,7 +71,7 @@ class GymEpisode(DatasetEpisode):
             "parameters": arguments,
         }
         tools = [{"type": "function", "function": tool}] if rules.action_tools else None
-        return Step(list(self.messages), prefill=self.env.prefill, tools=tools)
+        return Step(list(self.messages), prefill=self.env.prefill, context=self._window(), tools=tools)
 
     def _reset_arguments(self) -> dict[str, Any]:
         arguments = given({k: v for k, v in self.task.info.items() if k not in ("env_type", "env_kwargs")})
@@ -124,10 +124,16 @@ class GymEpisode(DatasetEpisode):
             source = {"role": "tool", "tool_call_id": call["id"]} if call else {"role": "user"}
             messages.append({**source, "content": text})
         self.messages += [message, *messages]
-        context, window = None, self._rules.history_window
-        if window and len(self._turn_starts) > window:
-            context = self.messages[: self._turn_starts[0]] + self.messages[self._turn_starts[-window] :]
-        return Step(messages, reward, self._terminated, self._truncated, self.env.prefill, context)
+        return Step(messages, reward, self._terminated, self._truncated, self.env.prefill, self._window())
+
+    def _window(self) -> list[Message] | None:
+        """Given from the first step on, so that a trainer can refuse it before it has begun."""
+        size, starts = self._rules.history_window, self._turn_starts
+        if not size:
+            return None
+        return (
+            self.messages[: starts[0]] + self.messages[starts[-size:][0] :] if starts else list(self.messages)
+        )
 
     async def _act(self, message: Message, call: dict[str, Any] | None) -> tuple[float, str]:
         try:

@@ -22,6 +22,7 @@ class Request:
     prefill: str | None = None
     seed: int | None = None
     oracle: Callable[[], Awaitable[Message]] | None = None  # asks the episode's reference player
+    is_window: bool = False  # the messages stand in for the whole history
 
 
 class ContextOverflow(InfraError):

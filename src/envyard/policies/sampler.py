@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from inspect import signature
+from random import SystemRandom
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ import transformers
 class Sequence:
     prompt: list[int]
     max_tokens: int
-    seed: int
-    on_end: Callable[[Exception | None], object]
+    seed: int | None
+    on_end: Callable[[Exception | None], object] = lambda error: None
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: str | None = None
@@ -24,6 +25,7 @@ class Sequence:
 class Sampler:
     def __init__(self, model: Any, tokenizer: Any, sampling: dict[str, Any]) -> None:
         self._model, self._tokenizer = model, tokenizer
+        self._batch_tokens = 32_768 if model.device.type == "cpu" else 131_072
         # transformers renamed it within version 5.
         self._cache_name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         defaults = model.generation_config
@@ -47,22 +49,48 @@ class Sampler:
         if (min_p := setting("min_p", 0.0)) > 0:
             self._filters.append(transformers.MinPLogitsWarper(min_p))
 
+    def take_batch(self, queue: list[Sequence]) -> list[Sequence]:
+        """Remove the oldest sequence and those nearest to it in length, to spend little on padding."""
+        oldest = len(queue[0].prompt)
+        batch: list[Sequence] = []
+        lengths: list[int] = []
+        for sequence in sorted(queue, key=lambda each: abs(len(each.prompt) - oldest)):
+            lengths.append(len(sequence.prompt) + sequence.max_tokens)
+            padded = max(lengths) * len(lengths)
+            if batch and (padded > self._batch_tokens or padded > 2 * sum(lengths)):
+                break
+            batch.append(sequence)
+        queue[:] = [sequence for sequence in queue if sequence not in batch]
+        return batch
+
     def generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
         """Fill in the sequences' ids, log-probabilities and finish reasons, and call each one's `on_end`."""
-        with torch.inference_mode():
-            self._generate(batch, abandoned)
+        try:
+            with torch.no_grad():
+                return self._generate(batch, abandoned)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+        self._batch_tokens //= 2
+        rest = [sequence for sequence in batch if sequence.finish_reason is None]
+        for sequence in rest:
+            sequence.ids, sequence.logprobs = [], []
+        while rest:
+            self.generate(self.take_batch(rest), abandoned)
+        return None
 
     def _generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
-        device, width = self._model.device, max(len(s.prompt) for s in batch)
-        pad = min(self.end_ids, default=0)
-        inputs = torch.tensor([[pad] * (width - len(s.prompt)) + s.prompt for s in batch], device=device)
-        mask = torch.tensor(
-            [[0] * (width - len(s.prompt)) + [1] * len(s.prompt) for s in batch], device=device
-        )
+        # A group's rollouts share a prompt, which is read once.
+        prompts = {prompt: row for row, prompt in enumerate(dict.fromkeys(tuple(s.prompt) for s in batch))}
+        device, width, pad = self._model.device, max(map(len, prompts)), min(self.end_ids, default=0)
+        inputs = torch.tensor([[pad] * (width - len(p)) + list(p) for p in prompts], device=device)
+        mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
         positions = (mask.cumsum(-1) - 1).clamp(min=0)
-        live = [(s, torch.Generator(device).manual_seed(s.seed)) for s in batch]
+        rows = torch.tensor([prompts[tuple(s.prompt)] for s in batch], device=device)  # of each live one
+        seeds = (SystemRandom().getrandbits(31) if s.seed is None else s.seed for s in batch)
+        live = [(s, torch.Generator(device).manual_seed(seed)) for s, seed in zip(batch, seeds, strict=True)]
         cache = None
-        while live and not abandoned.is_set():
+        while not abandoned.is_set():
             output = self._model(
                 input_ids=inputs,
                 attention_mask=mask,
@@ -72,13 +100,14 @@ class Sampler:
                 **{self._cache_name: cache},
             )
             cache = output[self._cache_name]
-            tokens = self._choose(output.logits[:, -1].float(), live)
-            going = [row for row, (sequence, _) in enumerate(live) if not self._has_ended(sequence)]
-            if len(going) < len(live):  # finished rows leave the batch, so that they cost nothing more
-                live = [live[row] for row in going]
-                rows = torch.tensor(going, device=device, dtype=torch.long)
+            tokens = self._choose(output.logits[rows, -1].float(), live)
+            going = [at for at, (sequence, _) in enumerate(live) if not self._has_ended(sequence)]
+            if not going:
+                return
+            if not len(going) == len(live) == len(mask):  # finished rows leave, so that they cost no more
+                live, rows, tokens = [live[at] for at in going], rows[going], tokens[going]
                 cache.reorder_cache(rows)
-                tokens, mask, positions = tokens[rows], mask[rows], positions[rows]
+                mask, positions, rows = mask[rows], positions[rows], torch.arange(len(live), device=device)
             inputs, positions = tokens[:, None], positions[:, -1:] + 1
             mask = torch.cat([mask, torch.ones_like(inputs)], dim=-1)
 

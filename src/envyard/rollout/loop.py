@@ -50,7 +50,14 @@ class Play:
             messages = step.context or transcript.prompt + transcript.completion
             # One seed for every turn would draw the same noise each time.
             turn_seed = derive_seed(seed, turn) if turn and seed is not None else seed
-            request = Request(messages, self._opening.tools, step.prefill, turn_seed, self._session.oracle)
+            request = Request(
+                messages,
+                self._opening.tools,
+                step.prefill,
+                turn_seed,
+                self._session.oracle,
+                bool(step.context),
+            )
             try:
                 reply = await self._ask(policy, request)
             except ContextOverflow:
