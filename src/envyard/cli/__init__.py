@@ -8,6 +8,12 @@ from envyard._version import __version__
 from envyard.core.errors import UsageError
 from envyard.ui.text import printable
 
+_COMMANDS = (
+    *("eval", "check", "train", "run", "serve", "dataset"),
+    *("view", "report", "compare", "rescore", "export"),
+    *("list", "init", "install", "uninstall", "setup", "push", "pull"),
+)
+
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
@@ -37,7 +43,7 @@ def _dispatch() -> int:
         version=__version__,
         default_parameter=Parameter(negative=(), show_default=False),
     )
-    for name in ("eval", "check", "rescore", "compare", "export", "list"):
+    for name in _COMMANDS:
         app.command(f"envyard.cli.{name}:{name}_command", name=name)
     try:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)

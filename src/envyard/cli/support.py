@@ -46,13 +46,20 @@ def run_fields(run: Run) -> dict[str, Any]:
 
 
 def run_command(main: Coroutine[Any, Any, T]) -> T:
-    """Run a command's async part, with notices shown, and SIGTERM as good as Ctrl-C."""
+    """Run a command's async part."""
+    with commanding():
+        return run_main(main)
+
+
+@contextmanager
+def commanding() -> Iterator[None]:
+    """Around a command's work: notices are shown, and SIGTERM is as good as Ctrl-C."""
     # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
     gc.set_threshold(50_000, 20, 20)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with _stdout_kept_clean(), show_notices():
-            return run_main(main)
+            yield
     except NeedsVenv as elsewhere:
         _restart_in(elsewhere.python)
 

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from envyard.core.types import MaybeAsync, Message, Rollout, Score, Step, Task, Transcript
+from envyard.core.types import MaybeAsync, Message, Reply, Rollout, Score, Step, Task, Transcript
 
 
 class Episode(ABC):
     """One play of one task. Each method may be sync or async."""
+
+    reply: Reply | None = None
 
     @abstractmethod
     def reset(self) -> MaybeAsync[Step]:

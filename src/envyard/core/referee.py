@@ -64,6 +64,7 @@ class Referee:
     async def _step(self, reply: Reply) -> Step:
         if self.transcript.stop_condition:
             raise RuntimeError("The episode has ended.")
+        self.episode.reply = reply
         step = _checked(await settle(self.episode.step(reply.message)), "step")
         if not step.done and len(self.transcript.turns) + 1 == self.env.max_turns:
             step = replace(step, truncated=True)

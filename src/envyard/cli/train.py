@@ -1,0 +1,65 @@
+"""`envyard train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.cli.support import ascii_json, commanding, json_object
+from envyard.core.errors import UsageError
+from envyard.runs.curves import read_metrics
+from envyard.train import run
+from envyard.ui.text import printable
+from envyard.ui.training import show_evaluation
+
+
+def train_command(
+    source: str | None = None,
+    /,
+    *,
+    model: Annotated[str | None, Parameter(alias="-m")] = None,
+    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    group_size: Annotated[int | None, Parameter(alias="-r")] = None,
+    max_tokens: Annotated[int | None, Parameter(alias="-t")] = None,
+    steps: int | None = None,
+    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    resume: Path | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    json: bool = False,
+) -> None:
+    """Train a model on an environment with GRPO. The flags override a config's settings.
+
+    Args:
+        source: A .toml or .json config; or a module's name, its folder, a .py file, or a .toml mix.
+        model: A Hugging Face hub id, or a model's folder.
+        env_args: The module's arguments, as a JSON object.
+        group_size: Rollouts of each task. By default 8.
+        max_tokens: The most tokens in one reply. By default 512.
+        steps: Optimiser steps in all. By default 100.
+        output_dir: A new folder for the checkpoints, the metrics and the final model.
+        resume: A training run's folder, to go on from its last checkpoint.
+        seed: Decides the order of the tasks, the sampling and the adapter's first weights.
+        workers: The most worker processes; 0 runs the environment in this process.
+        ray: The address of a Ray cluster on which to run the environment.
+        json: Print the result as one JSON object.
+    """
+    given = {"model": model, "env_args": json_object(env_args, "-a"), "group_size": group_size}
+    given |= {"max_tokens": max_tokens, "steps": steps, "seed": seed, "workers": workers, "ray": ray}
+    flags = {name: value for name, value in given.items() if value is not None}
+    with commanding():
+        if resume and not (source or output_dir):
+            folder = run.resume(resume, flags)
+        elif source and not resume:
+            folder = run.start(source, flags, output_dir)
+        else:
+            raise UsageError("Name a config or an environment to train on; or --resume DIR, without -o.")
+    if run.is_first_process():
+        evaluations = [line for line in read_metrics(folder.path) if "eval_error_rate" in line]
+        if json:
+            print(ascii_json({"run": folder.path, "model": folder.final, "evaluations": evaluations}))
+            return
+        for line in evaluations[:1] + evaluations[1:][-1:]:
+            print(f"step {line['step']}  {show_evaluation(line)}")
+        print(printable(f"model  local:{folder.final}"))

@@ -1,0 +1,100 @@
+"""What a user may ask of a training run."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from envyard.core.curriculum import Rule
+from envyard.core.errors import UsageError
+from envyard.hub.configs import beside, convert, read_config
+from envyard.hub.mixes import is_mix
+
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0)]
+
+
+class HeldOut(Struct, frozen=True):
+    """The `[eval]` table. What is None is as in training."""
+
+    every: Whole = 10  # steps; 0 for no evaluation
+    env: str | None = None
+    env_args: dict[str, Any] | None = None
+    split: str = "eval"
+    num_examples: Annotated[int, Meta(ge=-1)] = 64
+    rollouts_per_example: Count = 1
+    difficulty: Whole | None = None
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Meta(ge=0)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    top_k: Whole = 0
+
+
+class Playing(Struct, frozen=True, kw_only=True):
+    """The settings of the rollouts, which a trainer of one's own takes too."""
+
+    env: str
+    env_args: dict[str, Any] = {}
+    split: str = "train"
+    seed: Whole = 0
+    curriculum: dict[str, Any] = {}
+    max_length: Count | None = None  # tokens in a row; by default the model's context
+    max_resamples: Whole = 2  # rounds of dynamic sampling in a step
+    resample_metric: str | None = None
+    mask_overlong: bool = False
+    concurrency: Count = 1024
+    workers: Whole | None = None
+    step_timeout: Annotated[float, Meta(gt=0)] | None = None
+    memory_limit: Count | None = None
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        Rule.read(self.curriculum)
+
+
+class Config(Playing, frozen=True, kw_only=True):
+    model: str
+    steps: Count = 100
+    tasks_per_step: Count = 4
+    group_size: Annotated[int, Meta(ge=2)] = 8
+    micro_batch_size: Count = 2
+    max_tokens: Count = 512
+    temperature: Annotated[float, Meta(gt=0)] = 1.0
+    lora_rank: Whole = 8  # 0 trains all the weights
+    learning_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
+    vllm: Literal["auto", "colocate", "server", "off"] = "auto"
+    save_every: Count = 10
+    keep_checkpoints: Count = 2
+    sample_every: Whole = 10
+    eval: HeldOut = HeldOut()
+    trl: dict[str, Any] = {}  # any other field of GRPOConfig
+
+
+def make_config(source: str, flags: dict[str, Any]) -> Config:
+    """`source` is a config file, or what `envyard eval` takes. The flags that were given override it."""
+    fields = read_config(source) if source.lower().endswith((".toml", ".json")) else {"env": source}
+    if is_mix(source) and isinstance(fields.get("env"), list):
+        fields = {"env": source}
+    elif os.path.isfile(source):
+        for table in (fields, fields.get("eval")):
+            if isinstance(table, dict) and isinstance(table.get("env"), str) and table["env"] != source:
+                table["env"] = beside(source, table["env"])
+    if isinstance(fields.get("env_args"), dict) and "env_args" in flags:
+        flags = flags | {"env_args": fields["env_args"] | flags["env_args"]}
+    fields |= flags
+    if "model" not in fields:
+        raise UsageError("Name the model to train with -m: a Hugging Face hub id, or a folder.")
+    if isinstance(fields["model"], str):
+        fields["model"] = _model_name(fields["model"])
+    return convert(fields, Config)
+
+
+def _model_name(given: str) -> str:
+    name = os.path.expanduser(given.removeprefix("local:"))
+    if name in ("oracle", "human"):
+        raise UsageError(f'"{name}" cannot be trained. Name a Hugging Face hub id, or a folder.')
+    if os.path.isfile(os.path.join(name, "adapter_config.json")):
+        raise UsageError(
+            f"{name} holds only an adapter. Go on with --resume, or start from its run's final/."
+        )
+    return os.path.abspath(name) if os.path.isdir(name) else name

@@ -1,0 +1,122 @@
+"""A training run's folder: its settings, its metrics, its checkpoints and the runs that it saves."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import JSONDecodeError
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from envyard.core.errors import UsageError
+from envyard.core.files import atomically
+from envyard.core.plain import dumps, loads
+from envyard.runs.curves import METRICS, SETTINGS, read_metrics
+from envyard.runs.secrets import Secrets, reveal
+from envyard.runs.store import check_unused, writing_to
+from envyard.train.config import Config
+
+FORMAT_VERSION = 1
+_WHOLE = "envyard.json"  # written last into a checkpoint
+_STEP = re.compile(r"(?:checkpoint|step)-(\d+)")
+
+
+class Training(Struct, kw_only=True):
+    """`training.json`."""
+
+    format_version: int = FORMAT_VERSION
+    config: Config
+    cwd: str
+    version_info: dict[str, str]
+
+
+class TrainingFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.final = self.path / "final"
+
+    def check_new(self) -> None:
+        if (self.path / SETTINGS).exists():
+            raise UsageError(
+                f"{self.path} already holds a training run. Go on with --resume, or choose another folder."
+            )
+        with writing_to(self.path):
+            check_unused(self.path)
+
+    def read(self) -> Training:
+        file = self.path / SETTINGS
+        try:
+            fields = loads(file.read_bytes())
+            if (version := fields["format_version"]) == FORMAT_VERSION:
+                return msgspec.convert(reveal(fields), Training)
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(f"{self.path} is not a training run's folder: it has no {SETTINGS}.") from None
+        except (OSError, KeyError, TypeError, msgspec.ValidationError, JSONDecodeError) as error:
+            raise UsageError(f"{file} cannot be read: {error}.") from None
+        raise UsageError(f"{file} has format version {version}; this envyard reads {FORMAT_VERSION}.")
+
+    @contextmanager
+    def writing(self, training: Training) -> Iterator[None]:
+        """Be the folder's one writer, and forget what happened after its last whole checkpoint."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", blocking=False)
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise UsageError(
+                    f"Another process is training in {self.path}. Wait for it, or end it."
+                ) from None
+        try:
+            with writing_to(self.path):
+                settings = Secrets(settings=msgspec.to_builtins(training.config)).dumps(training)
+                with atomically(self.path / SETTINGS) as spare:
+                    spare.write_bytes(msgspec.json.format(settings) + b"\n")
+                self._rewind(self.last_step())
+            yield
+        finally:
+            lock.release()
+
+    def _rewind(self, step: int) -> None:
+        last = step or -1  # without a checkpoint, the evaluation before the first step is made again too
+        for pattern in ("checkpoint-*", "evals/step-*", "samples/step-*"):
+            for number, folder in self._numbered(pattern):
+                if number > last:
+                    shutil.rmtree(folder)
+        kept = [dumps(line) + b"\n" for line in read_metrics(self.path) if line["step"] <= last]
+        with atomically(self.path / METRICS) as spare:
+            spare.write_bytes(b"".join(kept))
+
+    def _numbered(self, pattern: str) -> list[tuple[int, Path]]:
+        found = ((_STEP.fullmatch(folder.name), folder) for folder in self.path.glob(pattern))
+        return sorted((int(name[1]), folder) for name, folder in found if name)
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / f"checkpoint-{step}"
+
+    def run(self, kind: str, step: int) -> Path:
+        return self.path / kind / f"step-{step:06}"
+
+    def last_step(self) -> int:
+        """That of the last whole checkpoint, or 0."""
+        return max(
+            (n for n, folder in self._numbered("checkpoint-*") if (folder / _WHOLE).exists()), default=0
+        )
+
+    def seal(self, step: int, keep: int) -> None:
+        """Mark a checkpoint as whole. Only then may older ones go."""
+        with writing_to(self.checkpoint(step)):
+            with atomically(self.checkpoint(step) / _WHOLE) as spare:
+                spare.write_bytes(dumps({"format_version": FORMAT_VERSION, "step": step}))
+            for _, folder in self._numbered("checkpoint-*")[:-keep]:
+                (folder / _WHOLE).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+
+    def log(self, line: dict[str, Any]) -> None:
+        with writing_to(self.path / METRICS), open(self.path / METRICS, "ab") as file:
+            file.write(dumps(line) + b"\n")

@@ -1,0 +1,122 @@
+"""One training run from start to end: open the environments, the model and the folder; train; save."""
+
+import logging
+import os
+import re
+import sys
+import time
+from contextlib import ExitStack, chdir
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from msgspec.structs import replace
+
+from envyard._version import __version__
+from envyard.core.errors import UsageError, require
+from envyard.rollout.options import load_dotenv
+from envyard.train.config import Config, Playing, make_config
+from envyard.train.folder import Training, TrainingFolder
+
+log = logging.getLogger("envyard")
+
+_MAY_CHANGE = ("steps", "workers", "ray")  # on resume
+
+
+def start(source: str, flags: dict[str, Any], output: Path | None) -> TrainingFolder:
+    load_dotenv()
+    config = make_config(source, flags)
+    if output is None and _processes() > 1:
+        raise UsageError("With several processes, name the folder that they share with -o.")
+    folder = TrainingFolder(output or _default_folder(config))
+    folder.check_new()
+    versions = {"envyard": __version__, "python": sys.version.split()[0]}
+    _train(Training(config=config, cwd=os.getcwd(), version_info=versions), folder)
+    return folder
+
+
+def resume(path: Path, flags: dict[str, Any]) -> TrainingFolder:
+    load_dotenv()
+    is_checkpoint = re.fullmatch(r"checkpoint-\d+", path.name)
+    folder = TrainingFolder(path.parent if is_checkpoint else path)
+    if is_checkpoint and path.name != folder.checkpoint(folder.last_step()).name:
+        raise UsageError(
+            f"Training goes on from its last whole checkpoint only. Name its folder, {path.parent}."
+        )
+    training = folder.read()
+    for name in flags.keys() - _MAY_CHANGE:
+        if flags[name] != getattr(training.config, name):
+            raise UsageError(f"A resumed run keeps its {name}. To change it, start a new run from its model.")
+    training.config = replace(training.config, **flags)
+    if training.config.steps < max(1, folder.last_step()):
+        raise UsageError(
+            f"The run has made {folder.last_step()} steps. --steps is the number to reach in all."
+        )
+    with chdir(training.cwd if os.path.isdir(training.cwd) else "."):
+        _train(training, folder)
+    return folder
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _default_folder(config: Config) -> Path:
+    label = re.sub(r"[^\w.-]", "-", f"{Path(config.env).stem}--{Path(config.model).name}")
+    return Path("outputs", "train", label, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+
+
+def _import_trl() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+    for name in ("torch", "peft", "trl"):
+        require(name, "train")
+    # It advises mending the reward function whenever a rollout has an error, which we report ourselves.
+    logging.getLogger("trl.trainer.grpo_trainer").addFilter(
+        lambda record: "returned None" not in str(record.msg)
+    )
+
+
+def _train(training: Training, folder: TrainingFolder) -> None:
+    """Everything that can be refused is tried before anything is written."""
+    _import_trl()
+    from envyard.train.arguments import grpo_config
+    from envyard.train.held_out import open_held_out, warn_of_overlap
+    from envyard.train.rollouts import Rollouts
+    from envyard.train.trainer import Trainer
+
+    config = training.config
+    args = grpo_config(config, folder.path, _processes())
+    with ExitStack() as stack:
+        playing = {name: getattr(config, name) for name in Playing.__struct_fields__}
+        rollouts = stack.enter_context(Rollouts(**playing))
+        held_out = open_held_out(config) if config.eval.every else None
+        if held_out:
+            stack.callback(held_out.close)
+            warn_of_overlap(rollouts.arena, held_out)
+        log.info("Loading %s", config.model)
+        trainer = Trainer(config, args, rollouts, held_out, folder)
+        if trainer.is_world_process_zero():
+            stack.enter_context(folder.writing(training))
+            for arena in filter(None, (rollouts.arena, held_out)):
+                arena.env_log.save_in(folder.path)
+        trainer.accelerator.wait_for_everyone()
+        log.info("Training in %s", folder.path)
+        try:
+            _fit(trainer, rollouts, folder)
+        except BaseException:
+            log.warning("To go on: envyard train --resume %s", quote(str(folder.path)))
+            raise
+
+
+def _fit(trainer: Any, rollouts: Any, folder: TrainingFolder) -> None:
+    if done := folder.last_step():
+        log.info("Going on from step %d", done)
+        rollouts.load_state(folder.checkpoint(done))
+    trainer.args.eval_on_start = not done
+    trainer.train(resume_from_checkpoint=str(folder.checkpoint(done)) if done else None)
+    trainer.save_final()

@@ -1,0 +1,130 @@
+"""TRL's trainer, with envyard's evaluations, samples, metrics and state hooked into its loop."""
+
+import shutil
+from time import monotonic
+from typing import Any
+
+from peft import AutoPeftModelForCausalLM
+from transformers import PrinterCallback, TrainerCallback
+from trl import GRPOTrainer
+
+from envyard.core.files import atomically
+from envyard.policies.pretrained import load_model, load_tokenizer
+from envyard.runs.curves import curves, read_metrics
+from envyard.runs.store import writing_to
+from envyard.train.arena import Arena
+from envyard.train.arguments import lora_config
+from envyard.train.config import Config
+from envyard.train.folder import TrainingFolder
+from envyard.train.held_out import evaluate
+from envyard.train.rollouts import Rollouts
+from envyard.train.stage import Stage
+from envyard.ui.charts import line_chart, side_by_side
+from envyard.ui.training import TrainingProgress
+
+
+class Trainer(GRPOTrainer):  # type: ignore[misc]
+    def __init__(
+        self, config: Config, args: Any, rollouts: Rollouts, held_out: Arena | None, folder: TrainingFolder
+    ) -> None:
+        tokenizer = load_tokenizer(config.model)
+        # Small updates vanish in half precision, so only weights that are frozen are kept in it.
+        loading = {"dtype": "bfloat16" if args.bf16 and config.lora_rank else "float32"}
+        model = load_model(config.model, **loading | (args.model_init_kwargs or {}))
+        args.model_init_kwargs = None
+        super().__init__(
+            model,
+            rollouts.reward,
+            args,
+            rollouts.dataset,
+            processing_class=tokenizer,
+            peft_config=lora_config(config),
+            rollout_func=rollouts,
+            callbacks=[_Hooks(config, rollouts, folder)],
+        )
+        self.remove_callback(PrinterCallback)
+        self._config, self._held_out, self._folder = config, held_out, folder
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        self.control.should_evaluate = False
+        if self._held_out is None:
+            return {}
+        step = self.state.global_step
+        path = self._folder.run("evals", step) if self.is_world_process_zero() else None
+        model = _name_at(step, self._config, self._folder)
+        figures = evaluate(self._held_out, Stage(self, self._config), path, model)
+        self.model.eval()  # which is how TRL tells an evaluation's line of metrics from a step's
+        self.log(dict(figures))
+        self.model.train()
+        return figures
+
+    def save_final(self) -> None:
+        """The whole model, with any adapter merged into it."""
+        final, spare = self._folder.final, self._folder.path / ".final"
+        self.save_model(str(spare))
+        if not self.is_world_process_zero():
+            return
+        with writing_to(final):
+            if self._config.lora_rank:
+                merged = AutoPeftModelForCausalLM.from_pretrained(spare, dtype="float32").merge_and_unload()
+                shutil.rmtree(spare)
+                merged.to(self.model.get_input_embeddings().weight.dtype).save_pretrained(spare)
+                self.processing_class.save_pretrained(spare)
+            shutil.rmtree(final, ignore_errors=True)
+            spare.rename(final)
+
+
+def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
+    return f"local:{folder.checkpoint(step) if step else config.model}"
+
+
+class _Hooks(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, config: Config, rollouts: Rollouts, folder: TrainingFolder) -> None:
+        self._config, self._rollouts, self._folder = config, rollouts, folder
+        self._progress = TrainingProgress(config.steps)
+        self._began = monotonic()
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._began = monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        config, step = self._config, state.global_step
+
+        def due(every: int) -> bool:
+            return bool(every) and (step % every == 0 or step == config.steps)
+
+        control.should_evaluate, control.should_save = due(config.eval.every), due(config.save_every)
+        if state.is_world_process_zero and config.sample_every and (step == 1 or due(config.sample_every)):
+            self._rollouts.arena.save(
+                self._folder.run("samples", step),
+                self._rollouts.groups,
+                self._began,
+                model=_name_at(step - 1, config, self._folder),
+                sampling_args={"max_tokens": config.max_tokens, "temperature": config.temperature},
+                adaptive=True,
+                tasks_digest=None,
+            )
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if not state.is_world_process_zero or "train_runtime" in logs:
+            return
+        line = {"step": state.global_step, **logs}
+        line.pop("epoch", None)  # of a dataset that only counts batches
+        if "loss" in logs:
+            line["time/step"] = monotonic() - self._began
+        self._folder.log(line)
+        self._progress.show(line)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            self._rollouts.save_state(self._folder.checkpoint(state.global_step))
+            self._folder.seal(state.global_step, self._config.keep_checkpoints)
+            self._draw()
+
+    def _draw(self) -> None:
+        charts = [
+            line_chart(title, lines) for title, lines in curves(read_metrics(self._folder.path)).items()
+        ]
+        picture = self._folder.path / "curves.svg"
+        with writing_to(picture), atomically(picture) as spare:
+            spare.write_text(side_by_side(charts), encoding="utf-8")
