@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
+from envyard.hub.records import modules_dir, read_record, recorded_names
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the modules inside the package; a checkout has them beside src/.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1] / "environments"
+
+CARRIED = "_carried"  # in a pushed module: the folder with envyard and the modules that it builds on
+DEFERRED = "envyard-worker"  # and the extra with those of its requirements that only its own venv gets
 
 put_on_path: set[str] = set()  # by loading modules, which does not make those installed
 
@@ -29,13 +34,20 @@ class Module(Struct, frozen=True):
     entry: str
     root: str
     source: str  # "local", "installed", "bundled" or "path"
+    origin: str | None = None  # what `envyard install` took it from
+
+    @property
+    def top(self) -> Path:
+        """What Python imports: the package's folder, or the one file."""
+        entry = Path(self.entry)
+        return entry.parent if entry.name == "__init__.py" else entry
 
     def project(self) -> dict[str, Any]:
-        """The `[project]` table of its pyproject.toml, or a single file's inline script metadata."""
+        """The `[project]` table of its pyproject.toml, its wheel's metadata, or inline script metadata."""
         root = Path(self.root)
         file = root / "pyproject.toml" if root.is_dir() else root
-        if self.source == "installed" or not file.is_file():
-            return {}
+        if (self.source == "installed" and not self.origin) or not file.is_file():
+            return _from_wheel(self.name, self.top.parent)
         text = file.read_text(encoding="utf-8-sig", errors="replace")
         if root.is_dir():
             return dict(read_toml(text, file).get("project", {}))
@@ -43,11 +55,41 @@ class Module(Struct, frozen=True):
         return read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
 
     def version(self) -> str | None:
-        if self.source != "installed":
-            return self.project().get("version")
-        from importlib import metadata
+        return self.project().get("version")
 
-        return next((found.version for found in metadata.distributions(name=self.name)), None)
+    def neighbours(self) -> list[Path]:
+        """The folders in which the modules that it builds on are looked for first."""
+        carried = [Path(self.root, CARRIED), self.top.with_name(f"_{self.top.stem}{CARRIED}")]
+        in_site_packages = self.source == "installed" and not self.origin
+        return [folder / "environments" for folder in carried] + [Path(self.root).parent] * (
+            not in_site_packages
+        )
+
+    def sources(self) -> list[Path]:
+        if self.top.is_file():
+            return [self.top]
+        return sorted(
+            p for p in self.top.rglob("*.py") if "/." not in f"/{p.relative_to(self.top).as_posix()}"
+        )
+
+
+def _from_wheel(name: str, folder: Path) -> dict[str, Any]:
+    from importlib import metadata
+
+    found = next(iter(metadata.distributions(name=name, path=[str(folder)])), None)
+    if found is None:
+        return {}
+    # An extra's requirements stay out through their marker, except those that were deferred to a venv.
+    deferred = re.compile(rf"(;| and)\s*extra == .{DEFERRED}.$")
+    lines = [deferred.sub("", line) for line in found.requires or []]
+    fields = {
+        "name": found.name,
+        "version": found.version,
+        "description": found.metadata.get_all("Summary", [None])[0],
+        "requires-python": found.metadata.get_all("Requires-Python", [None])[0],
+        "dependencies": [line for line in lines if "extra ==" not in line],
+    }
+    return {key: value for key, value in fields.items() if value}
 
 
 def read_toml(text: str, file: Path) -> dict[str, Any]:
@@ -63,22 +105,41 @@ def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
     """The module with this name, folder or file. `beside` are folders of modules to look in first."""
     text, path = os.fspath(env), Path(env).expanduser()
     is_name = re.fullmatch(r"[\w-]+", text) is not None
-    module = (find_named(text, beside) if is_name else None) or _at(path, "path")
+    module = (find_named(text, beside) if is_name else None) or at(path, "path")
     if module:
         return module
     if path.is_dir():
         stem = path.resolve().name.replace("-", "_")
         raise UsageError(f"{text} holds no module: expected {stem}.py or {stem}/__init__.py in it.")
+    if is_name and (record := read_record(canonical(text))):
+        raise UsageError(f"{text} was installed from {record.origin}, which is gone. Install it again.")
     if not is_name:
         raise UsageError(f'"{text}" is not a module\'s name, a folder or a .py file that exists.')
     raise UsageError.unknown("module", text, (module.name for module in available()))
 
 
 def find_named(name: str, beside: Sequence[Path] = (), *, installed: bool = True) -> Module | None:
+    """Without `installed`, this interpreter's own packages are passed over."""
     for folder in (*beside, Path("environments")):
         if module := _named_in(folder, name, "local"):
             return module
-    return (_installed(name) if installed else None) or _named_in(BUNDLED, name, "bundled")
+    return _recorded(name) or (_installed(name) if installed else None) or _named_in(BUNDLED, name, "bundled")
+
+
+def module_of(file: Path) -> Module:
+    """The module that has this entry file, wherever it was imported from."""
+    file = file.resolve()
+    bare = Module(
+        canonical(file.parent.name if file.stem == "__init__" else file.stem), str(file), str(file), "path"
+    )
+    for folder in file.parents[:3]:
+        if (
+            (folder / "pyproject.toml").is_file()
+            and (module := at(folder, "path"))
+            and module.entry == str(file)
+        ):
+            return module
+    return replace(bare, source="installed") if _from_wheel(bare.name, bare.top.parent) else bare
 
 
 def available() -> list[Module]:
@@ -86,12 +147,12 @@ def available() -> list[Module]:
     from importlib import metadata
 
     users = (d for d in metadata.distributions() if any(re.match(r"envyard\b", r) for r in d.requires or ()))
-    installed = filter(None, (_installed(user.name) for user in users))
+    installed = filter(None, [*map(_recorded, recorded_names()), *(_installed(user.name) for user in users)])
     ranked = [*_all_in(Path("environments"), "local"), *installed, *_all_in(BUNDLED, "bundled")]
     return sorted({module.name: module for module in reversed(ranked)}.values(), key=lambda m: m.name)
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
@@ -100,35 +161,43 @@ def _children(folder: Path) -> list[Path]:
 
 
 def _all_in(folder: Path, source: str) -> Iterator[Module]:
-    return filter(None, (_at(path, source) for path in _children(folder) if path.is_dir() or _is_entry(path)))
+    return filter(None, (at(path, source) for path in _children(folder) if path.is_dir() or _is_entry(path)))
 
 
 def _named_in(folder: Path, name: str, source: str) -> Module | None:
-    paths = (p for p in _children(folder) if _canonical(p.name.removesuffix(".py")) == _canonical(name))
-    return next(filter(None, (_at(path, source) for path in paths)), None)
+    paths = (p for p in _children(folder) if canonical(p.name.removesuffix(".py")) == canonical(name))
+    return next(filter(None, (at(path, source) for path in paths)), None)
 
 
-def _at(path: Path, source: str) -> Module | None:
+def at(path: Path, source: str) -> Module | None:
+    """The module that this folder or file is, if it is one."""
     path = path.resolve()
     if source == "path" and path.parent == Path("environments").resolve():
         source = "local"
     if path.is_file():
-        return Module(_canonical(path.stem), str(path), str(path), source) if path.suffix == ".py" else None
+        return Module(canonical(path.stem), str(path), str(path), source) if path.suffix == ".py" else None
     stem = path.name.replace("-", "_")
     usual = (f"{stem}.py", f"{stem}/__init__.py", f"src/{stem}/__init__.py", f"src/{stem}.py", "__init__.py")
     entries = [path / name for name in usual if (path / name).is_file()][:1]
-    if not entries and (path / "pyproject.toml").is_file():  # a folder named otherwise than its package
+    # A folder named otherwise than its package.
+    if not entries and ((path / "pyproject.toml").is_file() or any(path.glob("*.dist-info"))):
         shapes = ("*.py", "*/__init__.py", "src/*/__init__.py")
         entries = [file for shape in shapes for file in path.glob(shape) if _is_entry(file)]
-    return Module(_canonical(path.name), str(entries[0]), str(path), source) if len(entries) == 1 else None
+    return Module(canonical(path.name), str(entries[0]), str(path), source) if len(entries) == 1 else None
 
 
 def _is_entry(file: Path) -> bool:
-    return (
-        file.suffix == ".py"
-        and not file.name.startswith("test_")
-        and b"load_environment" in file.read_bytes()
-    )
+    if file.suffix != ".py" or file.name.startswith("test_"):
+        return False
+    text = file.read_bytes()
+    return b"load_environment" in text or (b"__all__" in text and b"taskset" in text.lower())
+
+
+def _recorded(name: str) -> Module | None:
+    name = canonical(name)
+    record = read_record(name)
+    module = at(modules_dir() / name / record.root, "installed") if record else None
+    return replace(module, name=name, origin=record.origin) if module and record else None
 
 
 def _installed(name: str) -> Module | None:
@@ -141,4 +210,4 @@ def _installed(name: str) -> Module | None:
         spec = PathFinder.find_spec(importable, [entry for entry in sys.path if entry not in put_on_path])
     if spec is None or not spec.origin or not _is_entry(Path(spec.origin)):
         return None
-    return Module(_canonical(name), spec.origin, spec.origin, "installed")
+    return Module(canonical(name), spec.origin, spec.origin, "installed")

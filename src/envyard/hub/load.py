@@ -11,18 +11,19 @@ from typing import Any, get_type_hints
 
 import msgspec
 
+from envyard.bridges.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import digest
 from envyard.hub.find import Module, find, put_on_path
 from envyard.hub.requirements import requirements
 
-_loading_from: list[Path] = []  # lets a module that is being loaded find its siblings by name
+_loading_from: list[list[Path]] = []  # lets a module that is being loaded find its siblings by name
 
 
 def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
     """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
-    module = find(env, _loading_from[-1:])
+    module = find(env, _loading_from[-1] if _loading_from else ())
     try:
         return load_module(module, kwargs)
     except ModuleNotFoundError as error:
@@ -35,14 +36,19 @@ def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
 
 
 def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
-    _loading_from.append(Path(module.root).parent)
+    _loading_from.append(module.neighbours())
     try:
-        function = getattr(_import(Path(module.entry)), "load_environment", None)
+        imported = _import(Path(module.entry))
+        function = getattr(imported, "load_environment", None)
         function = getattr(function, "envyard_loader", function)  # under @entry_point
         if not callable(function):
+            if taskset := adopt_v1(module.name, imported, args):
+                return taskset
             raise UsageError(f"{module.entry} defines no function load_environment.")
         _check_arguments(module.name, function, args)
-        environment = function(**args)
+        with signals_kept():
+            environment = function(**args)
+        environment = adopt_v0(module.name, environment) or environment
     finally:
         _loading_from.pop()
     if not isinstance(environment, Environment):

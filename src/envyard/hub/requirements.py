@@ -3,40 +3,94 @@
 import re
 import sys
 from pathlib import Path
+from typing import Literal
 
 from envyard.core.errors import UsageError, suggest
-from envyard.hub.find import Module, find_named
+from envyard.hub.find import DEFERRED, PACKAGE, Module, canonical, find_named, read_toml
 
 _NAME = re.compile(r"\s*([\w.-]*)\s*(?:\[(.*?)\])?")
+_IMPORTS_VERIFIERS = re.compile(rb"^\s*(import|from) verifiers\b", re.MULTILINE)
+_VERIFIERS = {"v0": "verifiers<=0.3.1", "v1": "verifiers==0.4.0"}
+# These add nothing to the above, and without them modules share a venv.
+_PLAIN_FLOOR = re.compile(r"verifiers\s*(>=\s*0\.[12](\.\w+)*)?")
 
 
-def requirements(module: Module, seen: frozenset[str] = frozenset()) -> list[str]:
+def requirements(module: Module) -> list[str]:
     """Its third-party requirements, with those of the envyard extras and the modules that it builds on.
 
     envyard and its modules are on no registry, so their names must never be sent to one.
     """
     needed: set[str] = set()
-    for line in module.project().get("dependencies", []):
-        name, extras = _NAME.match(line).groups("")  # type: ignore[union-attr]
-        if name.lower() == "envyard":
-            needed.update(*(_of_extra(extra) for extra in re.findall(r"[\w-]+", extras)))
-            continue
-        other = find_named(name, [Path(module.root).parent], installed=False)
-        if other is None or other.root == module.root:
-            needed.add(line)
-        elif other.root not in seen:
-            needed.update(requirements(other, seen | {module.root}))
+    for member in (module, *siblings(module)):
+        for line in _declared(member):
+            name, extras = split_requirement(line)
+            if name == "envyard":
+                needed.update(*(_of_extra(extra) for extra in re.findall(r"[\w-]+", extras)))
+            elif _sibling(member, name) is None:
+                needed.add(line)
+        if api := verifiers_api(member):
+            # Whatever else it allows: left alone, `verifiers>=0.1` resolves to a release without its API.
+            needed = {line for line in needed if not _PLAIN_FLOOR.fullmatch(line)} | {_VERIFIERS[api]}
     return sorted(needed)
 
 
+def siblings(module: Module) -> list[Module]:
+    """The modules that it builds on, directly or not."""
+    found = [module]
+    for member in found:
+        for other in (_sibling(member, split_requirement(line)[0]) for line in _declared(member)):
+            if other and all(other.root != known.root for known in found):
+                found.append(other)
+    return found[1:]
+
+
+def split_requirement(line: str) -> tuple[str, str]:
+    """The name, and the text between the brackets."""
+    name, extras = _NAME.match(line).groups("")  # type: ignore[union-attr]
+    return canonical(name), extras
+
+
+def verifiers_api(module: Module) -> Literal["v0", "v1"] | None:
+    """Which of Verifiers' interfaces the module is written for, if any."""
+    entry = Path(module.entry).read_bytes()
+    if not any(split_requirement(line)[0] == "verifiers" for line in _declared(module)) and (
+        b"envyard" in entry or not any(_IMPORTS_VERIFIERS.search(f.read_bytes()) for f in module.sources())
+    ):
+        return None
+    return "v0" if b"load_environment" in entry else "v1"
+
+
+def _declared(module: Module) -> list[str]:
+    project = module.project()
+    return [*project.get("dependencies", []), *project.get("optional-dependencies", {}).get(DEFERRED, [])]
+
+
+def _sibling(module: Module, name: str) -> Module | None:
+    other = None if name == "envyard" else find_named(name, module.neighbours(), installed=False)
+    return other if other and other.root != module.root else None
+
+
 def _of_extra(extra: str) -> list[str]:
+    extras = _extras()
+    if extra not in extras:
+        raise UsageError(f'envyard has no extra "{extra}". {suggest(extra, extras)}')
+    return extras[extra]
+
+
+def _extras() -> dict[str, list[str]]:
     from importlib import metadata
 
-    known = metadata.metadata("envyard").get_all("Provides-Extra") or []
-    if extra not in known:
-        raise UsageError(f'envyard has no extra "{extra}". {suggest(extra, known)}')
-    lines = (line.partition(";") for line in metadata.requires("envyard") or [])
-    return [wanted.strip() for wanted, _, marker in lines if re.search(f"extra == .{extra}.$", marker)]
+    try:
+        known = metadata.metadata("envyard").get_all("Provides-Extra") or []
+    except metadata.PackageNotFoundError:  # a checkout that is only on the path
+        file = PACKAGE.parents[1] / "pyproject.toml"
+        project = read_toml(file.read_text(encoding="utf-8"), file)["project"] if file.is_file() else {}
+        return dict(project.get("optional-dependencies", {}))
+    lines = [line.partition(";") for line in metadata.requires("envyard") or []]
+    return {
+        extra: [wanted.strip() for wanted, _, marker in lines if re.search(f"extra == .{extra}.$", marker)]
+        for extra in known
+    }
 
 
 def is_met(line: str, extra: str = "") -> bool:

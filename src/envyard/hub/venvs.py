@@ -12,7 +12,7 @@ import msgspec
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest
 from envyard.hub.find import PACKAGE, Module
-from envyard.hub.requirements import is_met, python_suits, requirements
+from envyard.hub.requirements import is_met, python_suits, requirements, verifiers_api
 
 log = logging.getLogger("envyard")
 
@@ -26,6 +26,9 @@ with open(__file__, "rb") as _source:
     exec(compile(_source.read(), __file__, "exec"))
 """
 
+# A requirement may itself name envyard, and whatever a registry has under that name is not ours.
+_NEVER_ENVYARD = "envyard; sys_platform == 'none'"
+
 
 def cache_dir() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envyard"
@@ -34,10 +37,10 @@ def cache_dir() -> Path:
 
 def interpreter_for(module: Module) -> str:
     """A Python that can run the module: this one if possible, else its venv's, built on first use."""
-    if Path(sys.prefix).parent == cache_dir() / "venvs":  # `--workers 0` has already moved there
-        return sys.executable
     needed = requirements(module)
     wanted_python = module.project().get("requires-python", ">=3.11")
+    if verifiers_api(module) and sys.version_info >= (3, 14):
+        wanted_python += ",<3.14"
     suits = python_suits(wanted_python)
     if suits and all(map(is_met, needed)):
         return sys.executable
@@ -56,13 +59,16 @@ def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> 
     if ready.exists() and executable.exists():
         return str(executable)
     log.info("%s needs a venv of its own (%s). Building it once, in %s", label, ", ".join(needed), folder)
+    failure = f"The requirements of {label} could not be installed"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not (ready.exists() and executable.exists()):
                 shutil.rmtree(folder, ignore_errors=True)
-                _uv(label, folder.parent, "venv", "--quiet", "--python", python, str(folder))
-                _uv(label, folder.parent, "pip", "install", "--python", str(executable), "--", *needed)
+                run_uv(failure, folder.parent, "venv", "--quiet", "--python", python, str(folder))
+                (folder / "overrides.txt").write_text(_NEVER_ENVYARD, encoding="utf-8")
+                install = ("pip", "install", "--python", str(executable), "--overrides", "overrides.txt")
+                run_uv(failure, folder, *install, "--", *needed)
                 shim = next(folder.glob("[Ll]ib/**/site-packages")) / "envyard"
                 shim.mkdir(exist_ok=True)
                 (shim / "__init__.py").write_text(_SHIM.format(package=str(PACKAGE)), encoding="utf-8")
@@ -72,16 +78,25 @@ def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> 
     return str(executable)
 
 
-def _uv(label: str, cwd: Path, *arguments: str) -> None:
-    from uv import find_uv_bin
+def find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+    except ImportError:  # in a module's venv, or another tool's
+        if found := shutil.which("uv"):
+            return found
+        raise UsageError("This needs uv, which is not installed. Run `pip install uv`.") from None
+    return find_uv_bin()
 
+
+def run_uv(failure: str, cwd: Path, *arguments: str) -> None:
+    """`failure` opens the error's message. `cwd` keeps uv from the settings of the user's project."""
     env = dict(os.environ)
     if links := env.get("PIP_FIND_LINKS"):
         env.setdefault("UV_FIND_LINKS", ",".join(links.split()))
     said = []
     with subprocess.Popen(
-        [find_uv_bin(), *arguments],
-        cwd=cwd,  # away from the uv settings of whatever project the user is in
+        [find_uv(), *arguments],
+        cwd=cwd,
         env=env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -94,4 +109,4 @@ def _uv(label: str, cwd: Path, *arguments: str) -> None:
             if line.lstrip().startswith(("Resolved", "Downloading", "Building", "Prepared", "Installed")):
                 log.info("  %s", line.strip())
     if process.returncode:
-        raise UsageError(f"The requirements of {label} could not be installed: {' '.join(said[-12:])}")
+        raise UsageError(f"{failure}: {' '.join(said[-12:])}")
