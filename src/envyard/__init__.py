@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from envyard.rollout.api import aevaluate, evaluate
     from envyard.rollout.game import Game
     from envyard.runs.run import Run
+    from envyard.workers.sandbox import Sandbox
 
 __all__ = [
     "Curriculum",
@@ -42,6 +43,7 @@ __all__ = [
     "Rollout",
     "Rubric",
     "Run",
+    "Sandbox",
     "Score",
     "SingleTurnEnv",
     "Step",
@@ -68,6 +70,7 @@ _LAZY = {
     "Game": "rollout.game",
     "Judge": "grading.judge",
     "Run": "runs.run",
+    "Sandbox": "workers.sandbox",
     "aevaluate": "rollout.api",
     "entry_point": "hub.entry",
     "evaluate": "rollout.api",
