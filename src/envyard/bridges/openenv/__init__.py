@@ -1,0 +1,1 @@
+"""OpenEnv's protocol, both ways: `server` offers a module, and `openenv_url` plays a server."""

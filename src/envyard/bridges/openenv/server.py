@@ -1,0 +1,77 @@
+"""`envyard serve`, from opening the module to the last session's end."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+
+from aiohttp import web
+
+from envyard.bridges.openenv.catalogue import Catalogue
+from envyard.bridges.openenv.protocol import TOKEN_VAR
+from envyard.bridges.openenv.routes import application, is_loopback
+from envyard.bridges.openenv.sessions import Bounds, Sessions
+from envyard.core.errors import UsageError
+from envyard.rollout import settings
+from envyard.rollout.options import Options, load_dotenv
+from envyard.rollout.singly import open_singly
+
+log = logging.getLogger("envyard")
+
+_SPARE_FILES = 512  # for the workers, and for connections that are being turned away
+
+
+async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds) -> None:
+    """Returns once SIGTERM has come and the sessions have drained."""
+    load_dotenv()
+    token = os.environ.get(TOKEN_VAR, "").strip() or None
+    if not token and not is_loopback(host):
+        raise UsageError(
+            f'Other machines could reach "{host}", so it needs a token. Set {TOKEN_VAR} to a long random '
+            'text, and have clients send it as "Authorization: Bearer ...".'
+        )
+    _allow_files(bounds.max_sessions)
+    run, module = settings.new_run(env, "oracle", options)
+    async with AsyncExitStack() as stack:
+        handle = await open_singly(run, module, stack)
+        catalogue = Catalogue(handle)
+        sessions = Sessions(handle, catalogue, bounds)
+        app = application(run.env_id, handle.description, catalogue, sessions, token)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stack.push_async_callback(sessions.drain, 0)
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except (OSError, UnicodeError) as error:
+            raise UsageError(
+                f"Cannot listen on {host}:{port}: {error}. Try another --host or --port."
+            ) from None
+        told = asyncio.Event()
+        with suppress(NotImplementedError):  # Windows
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
+        address = f"[{host}]" if ":" in host else host
+        log.info("Serving %s at http://%s:%d", run.env_id, address, runner.addresses[0][1])
+        while not told.is_set():
+            await asyncio.sleep(0.1)
+            sessions.reap()
+        log.info("Draining %d sessions, for %g s at most.", len(sessions), bounds.drain_timeout)
+        await sessions.drain(bounds.drain_timeout)
+
+
+def _allow_files(sessions: int) -> None:
+    """The usual soft limit, 1,024 open files, is too few."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    needed, (soft, hard) = sessions + _SPARE_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        except (ValueError, OSError, OverflowError):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+            log.warning("This process may open too few files for %d sessions. Raise `ulimit -n`.", sessions)

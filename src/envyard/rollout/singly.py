@@ -1,0 +1,27 @@
+"""Opening an environment for an interface that sees one episode at a time."""
+
+import sys
+from contextlib import AsyncExitStack
+
+from envyard.core.errors import UsageError
+from envyard.hub.find import Module
+from envyard.rollout.opening import open_environment
+from envyard.runs.metadata import Metadata
+from envyard.ui.text import printable
+from envyard.workers.mixed import AnyHandle
+
+
+async def open_singly(run: Metadata, module: Module | None, stack: AsyncExitStack) -> AnyHandle:
+    """Refuses group rewards. There is no run folder, so what the environment prints goes to stderr."""
+    handle = await open_environment(run, module, stack, _show)
+    for name, about in (handle.description.members or {run.env_id: handle.description}).items():
+        if about.has_group_rewards:
+            raise UsageError(
+                f"{name} has group rewards, which one episode cannot earn. "
+                "Use `envyard eval` or `envyard train`."
+            )
+    return handle
+
+
+def _show(line: bytes) -> None:
+    print(printable(line.decode(errors="replace").rstrip("\n")), file=sys.stderr)
