@@ -77,6 +77,18 @@ class Adaptive(InOrder):
                 self._draw(rollout.example_id), list(self._outcomes.pop(rollout.example_id).values())
             )
 
+    @property
+    def drawn(self) -> int:
+        """The number of the next new draw."""
+        return self._curriculum.drawn
+
+    def abandon(self, before: int) -> None:
+        """Stop waiting for the rollouts of the draws before this one."""
+        for draw in self._curriculum.unfinished:
+            if draw.number < before:
+                self._curriculum.report(draw, [])
+        self._outcomes = {number: seen for number, seen in self._outcomes.items() if number >= before}
+
     def restore(self, folder: Path, saved: Iterable[Rollout]) -> None:
         """After a kill the state is older than the results, so they are all reported again."""
         if (folder / _STATE).exists():

@@ -1,0 +1,179 @@
+"""Any module in miles or in slime, which share these hooks. Each is used as its own package is loaded."""
+
+import asyncio
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from envyard.core.errors import UsageError
+from envyard.core.messages import text_of
+from envyard.core.types import Rollout
+from envyard.policies.tape import Sampled
+from envyard.rollout import resident, settings
+from envyard.rollout.drawing import Drawing
+from envyard.rollout.options import Options
+from envyard.rollout.text_play import grade
+from envyard.rollout.tickets import Ticket
+from envyard.rollout.token_play import Aborted, Budget, codec_for, play_tokens
+
+__all__ = ["CurriculumSource", "generate", "reward"]
+
+log = logging.getLogger("envyard")
+
+_drawing: Drawing | None = None  # the trainer runs its data source and `generate` in one process
+
+
+class _Config(msgspec.Struct, forbid_unknown_fields=True):
+    """The `envyard` table of the file at --custom-config-path."""
+
+    env: str | None = None
+    env_args: dict[str, Any] | None = None
+    difficulty: int | None = None
+    step_timeout: float | None = None
+    workers: int | None = None
+    max_turn_tokens: int | None = None
+
+
+def _config(args: Any) -> _Config:
+    try:
+        return msgspec.convert(getattr(args, "envyard", {}), _Config)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The envyard table of --custom-config-path is wrong: {error}.") from None
+
+
+def _trainers(module: str) -> Any:
+    return import_module(f"{'miles' if 'miles' in sys.modules else 'slime'}.{module}")
+
+
+async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], evaluation: bool = False) -> Any:
+    """For --custom-generate-function-path. Plays the sample's episode, and fills in its reward too."""
+    state = _trainers("rollout.sglang_rollout").GenerateState(args)
+    url = f"http://{args.sglang_router_ip}:{args.sglang_router_port}/generate"
+    route = getattr(sample, "routing_key", None) or getattr(sample, "session_id", None)
+    versions: list[str] = []
+
+    async def ask(prompt: list[int], limit: int) -> Sampled:
+        if state.aborted and not evaluation:
+            raise Aborted
+        sampling = {**sampling_params, "max_new_tokens": limit}
+        payload = {"input_ids": prompt, "sampling_params": sampling, "return_logprob": True}
+        headers = {"X-SMG-Routing-Key": route} if route else None
+        about = (await _trainers("utils.http_utils").post(url, payload, headers=headers))["meta_info"]
+        if about["finish_reason"]["type"] == "abort":
+            raise Aborted
+        if "weight_version" in about:
+            versions.append(about["weight_version"])
+        tokens = about.get("output_token_logprobs", ())
+        return Sampled([token[1] for token in tokens], [token[0] for token in tokens])
+
+    context = getattr(args, "eval_max_context_len" if evaluation else "rollout_max_context_len", None)
+    budget = Budget(sampling_params["max_new_tokens"], None, _config(args).max_turn_tokens, context)
+    codec = codec_for(state.tokenizer, args.apply_chat_template_kwargs)
+    try:
+        tape, rollout, _ = await play_tokens(Ticket.read(sample.metadata.get("ticket")), codec, ask, budget)
+    except Aborted:  # if the sample comes back, its episode starts again
+        sample.status = sample.Status.ABORTED
+        return sample
+    sample.tokens = tape.prompt_ids + tape.completion_ids
+    sample.response, sample.response_length = state.tokenizer.decode(tape.completion_ids), len(tape.mask)
+    sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = tape.mask, tape.logprobs, versions
+    sample.status = sample.Status.TRUNCATED if rollout.is_truncated else sample.Status.COMPLETED
+    sample.reward = _keyed(rollout, args.eval_reward_key if evaluation else args.reward_key)
+    if _drawing and (place := sample.metadata.get("draw")):
+        await resident.run(_drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1])))
+    return sample
+
+
+async def reward(args: Any, sample: Any, **kwargs: Any) -> Any:
+    """For --custom-rm-path, of a sample or a list. Grades the trainer's own reply to a single-turn module."""
+    if isinstance(sample, list):
+        return await asyncio.gather(*(reward(args, each) for each in sample))
+    if sample.reward is not None or sample.status == sample.Status.ABORTED:
+        return sample.reward
+    ticket = Ticket.read(sample.metadata.get("ticket"))
+    finish = "length" if sample.status == sample.Status.TRUNCATED else "stop"
+    rollout, _ = await resident.run(grade(ticket, sample.response, finish, sample.response_length))
+    return _keyed(rollout, args.reward_key, args.eval_reward_key)
+
+
+def _keyed(rollout: Rollout, *keys: str | None) -> Any:
+    """A number; or, where the trainer will look one up, the reward and the metrics by name."""
+    if not keys[0]:
+        return rollout.reward
+    named = {"reward": rollout.reward, **rollout.metrics, "score": rollout.reward}
+    for key in filter(None, keys):
+        if key not in named and rollout.stop_condition != "forfeit":
+            raise UsageError.unknown("reward key", key, named)
+        named.setdefault(key, rollout.reward)
+    return named
+
+
+class CurriculumSource:
+    """For --data-source-path. Draws prompts at the difficulty that `generate`'s results have earned."""
+
+    def __init__(self, args: Any) -> None:
+        global _drawing
+        config = _config(args)
+        if config.env is None:
+            raise UsageError(
+                "Name the environment in the file at --custom-config-path: `envyard: {env: rlve}`."
+            )
+        if not getattr(args, "custom_generate_function_path", None) or args.num_rollout is None:
+            raise UsageError(
+                f"The curriculum needs --custom-generate-function-path {__name__}.generate, "
+                "and --num-rollout, since it has no epochs."
+            )
+        options = Options(
+            env_args=config.env_args,
+            difficulty=config.difficulty,
+            step_timeout=config.step_timeout,
+            workers=config.workers,
+            split="train",
+            seed=args.rollout_seed,
+            rollouts_per_example=args.n_samples_per_prompt,
+        )
+        run, _ = settings.new_run(config.env, "oracle", options)
+        self._drawing = _drawing = resident.submit(Drawing.open(run)).result()
+        self._args = args
+        self._returned: list[list[Any]] = []
+
+    def get_samples(self, num_samples: int) -> list[list[Any]]:
+        groups, self._returned = self._returned[:num_samples], self._returned[num_samples:]
+        size, new_sample = self._args.n_samples_per_prompt, _trainers("utils.types").Sample
+        for number, ticket in resident.submit(self._drawing.draw(num_samples - len(groups))).result():
+            text, prompt = ticket.write(), "\n\n".join(map(text_of, ticket.task.prompt))
+            same = {"group_index": number, "prompt": prompt, "label": ticket.task.id}
+            places = ((number * size + i, {"ticket": text, "draw": [number, i]}) for i in range(size))
+            groups.append([new_sample(index=index, metadata=about, **same) for index, about in places])
+        return groups
+
+    def add_samples(self, samples: list[list[Any]]) -> None:
+        self._returned += samples
+
+    def get_buffer_length(self) -> int:
+        return len(self._returned)
+
+    def levels(self) -> dict[str, int]:
+        """Each environment's top difficulty."""
+        return resident.submit(self._drawing.levels()).result()
+
+    def save(self, rollout_id: int) -> None:
+        resident.submit(self._drawing.save(_folder(self._args.save, rollout_id))).result()
+        log.info("Levels after rollout %d: %s", rollout_id, self.levels())
+
+    def load(self, rollout_id: int | None = None) -> None:
+        if self._args.load is None or rollout_id is None or rollout_id < 0:
+            return
+        folder = _folder(self._args.load, rollout_id)
+        if not folder.is_dir():
+            log.warning("There is no %s, so the curriculum starts from its first level.", folder)
+        resident.submit(self._drawing.restore(folder)).result()
+
+
+def _folder(checkpoints: str, rollout_id: int) -> Path:
+    return Path(checkpoints, "rollout", f"envyard_{rollout_id}")

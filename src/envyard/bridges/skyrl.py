@@ -1,0 +1,58 @@
+"""Any module as a SkyRL environment. Its rows come from `envyard dataset --trainer skyrl`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import skyrl_gym
+from skyrl_gym.envs.base_text_env import BaseTextEnv
+
+from envyard.core.types import Message
+from envyard.rollout.resident import submit
+from envyard.rollout.text_play import TextPlay, start
+from envyard.rollout.tickets import Ticket
+
+__all__ = ["EnvyardEnv", "register"]
+
+
+class EnvyardEnv(BaseTextEnv):  # type: ignore[misc]
+    """The last step carries the episode's reward. A failure of the environment raises."""
+
+    def __init__(self, env_config: Any = None, extras: Mapping[str, Any] | None = None) -> None:
+        super().__init__()
+        self._ticket = Ticket.read((extras or {}).get("ticket"))
+        self.max_turns = (extras or {}).get("max_turns")
+        self._play: TextPlay | None = None
+
+    def init(self, prompt: list[Message]) -> tuple[list[Message], dict[str, Any]]:
+        """Gives the episode's own opening, of which the row's `prompt` is a copy."""
+        self.close()
+        self._play, opening = submit(start(self._ticket, self.max_turns)).result()
+        self.turns = 0
+        return opening, {"task_id": self._ticket.task.id}
+
+    def step(self, action: str) -> dict[str, Any]:
+        if self._play is None:
+            raise RuntimeError("The episode is not open. Call init first.")
+        observations = submit(self._play.step(action)).result()
+        self.turns += 1
+        score = self._play.score
+        return {
+            "observations": observations,
+            "reward": score.reward if score else 0.0,
+            "done": score is not None,
+            "metadata": dict(score.metrics) if score else {},
+        }
+
+    def get_metrics(self) -> dict[str, float]:
+        score = self._play.score if self._play else None
+        return {**(score.metrics if score else {}), "scored": float(score is not None)}
+
+    def close(self) -> None:
+        if self._play:
+            submit(self._play.close()).result()
+
+
+def register() -> None:
+    """Make the `env_class` "envyard" known. Call it in the process that runs SkyRL's generator."""
+    if "envyard" not in skyrl_gym.registry:
+        skyrl_gym.register(id="envyard", entry_point=f"{__name__}:EnvyardEnv")

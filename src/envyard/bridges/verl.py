@@ -1,0 +1,72 @@
+"""Any module in verl. Its rows come from `envyard dataset --trainer verl`."""
+
+from typing import Any
+from uuid import uuid4
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
+
+from envyard.core.errors import InfraError
+from envyard.policies.tape import Sampled
+from envyard.rollout.resident import submit
+from envyard.rollout.text_play import grade
+from envyard.rollout.tickets import Ticket
+from envyard.rollout.token_play import Budget, codec_for, play_tokens
+
+__all__ = ["EnvyardAgentLoop", "compute_score"]
+
+
+def compute_score(
+    data_source: str, solution_str: str, ground_truth: str, extra_info: Any = None, **kwargs: Any
+) -> dict[str, float]:
+    """For a single-turn module. verl needs the same keys for every row, so metrics are left out."""
+    rollout, passed = submit(grade(Ticket.read(ground_truth), solution_str)).result()
+    assert rollout.reward is not None
+    return {"score": rollout.reward, "acc": float(passed)}
+
+
+class EnvyardAgentLoop(AgentLoopBase):  # type: ignore[misc]
+    """Plays any module token for token, and gives verl the reward with the row."""
+
+    def __init__(self, *args: Any, max_turn_tokens: int | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        rollout = self.rollout_config
+        context = rollout.get("max_model_len")
+        self._budget = Budget(rollout.response_length, rollout.prompt_length, max_turn_tokens, context)
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
+        request_id = uuid4().hex  # keeps the turns on one server, and so in its cache
+        answers: list[Any] = []
+
+        async def sample(prompt: list[int], limit: int) -> Sampled:
+            answer = await self.server_manager.generate(
+                request_id=request_id,
+                prompt_ids=prompt,
+                sampling_params={**sampling_params, "max_tokens": limit},
+            )
+            if answer.stop_reason in ("abort", "aborted"):
+                raise InfraError("The server aborted the request, so the reply is not the model's whole one.")
+            answers.append(answer)
+            return Sampled(answer.token_ids, answer.log_probs or [0.0] * len(answer.token_ids))
+
+        ticket = Ticket.read(row.get("reward_model", {}).get("ground_truth"))
+        codec = codec_for(self.tokenizer, self.apply_chat_template_kwargs)
+        tape, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
+        fields = dict(answers[0].extra_fields)  # verl reads from these how stale the weights were
+        if "max_global_steps" in answers[-1].extra_fields:
+            fields["max_global_steps"] = answers[-1].extra_fields["max_global_steps"]
+        fields["reward_extra_info"] = {"score": rollout.reward, "acc": float(passed)}
+        fields["envyard_metrics"] = rollout.metrics
+        return AgentLoopOutput(
+            prompt_ids=tape.prompt_ids,
+            response_ids=tape.completion_ids,
+            response_mask=tape.mask,
+            response_logprobs=tape.logprobs if answers[-1].log_probs else None,
+            reward_score=rollout.reward,
+            num_turns=2 * len(rollout.turns),
+            multi_modal_data={},
+            metrics={
+                "generate_sequences": rollout.timing.model.duration,
+                "tool_calls": rollout.timing.env.duration,
+            },
+            extra_fields={"turn_scores": [], "tool_rewards": [], **fields},
+        )

@@ -1,0 +1,52 @@
+"""`envyard dataset`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.cli.support import json_object, run_command
+from envyard.rollout.options import Options
+from envyard.rollout.trainer_data import write_dataset
+from envyard.ui.text import printable
+
+
+def dataset_command(
+    env: str,
+    /,
+    *,
+    trainer: str,
+    output: Annotated[Path, Parameter(alias="-o")],
+    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    split: str = "train",
+    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
+    difficulty: int | None = None,
+    step_timeout: float | None = None,
+    memory_limit: int | None = None,
+    workers: int | None = None,
+) -> None:
+    """Write an environment's tasks as the dataset that a trainer reads.
+
+    Args:
+        env: A module's name, its folder, a .py file, or a .toml mix.
+        trainer: skyrl, verl, miles, slime or open-instruct.
+        output: A new .jsonl or .parquet file.
+        env_args: The module's arguments, as a JSON object.
+        split: The split to take tasks from. By default train.
+        num_examples: How many tasks, from the first; -1 for all. By default all, or 100 of an endless split.
+        difficulty: The level, for an environment that has levels.
+        step_timeout: Seconds for one call into the environment, here and in training. By default 300.
+        memory_limit: Megabytes that a worker may add, here and in training. By default 4096.
+        workers: The most worker processes, here and for each of the trainer's processes.
+    """
+    options = Options(
+        env_args=json_object(env_args, "-a"),
+        split=split,
+        num_examples=num_examples,
+        difficulty=difficulty,
+        step_timeout=step_timeout,
+        memory_limit=memory_limit,
+        workers=workers,
+    )
+    rows = run_command(write_dataset(env, trainer, output, options))
+    print(printable(f"Wrote {rows:,} tasks to {output}."))

@@ -1,0 +1,31 @@
+import pytest
+from bridges.parity import CASES, dataset, drive, light_venv
+from support import lines_in
+
+
+@pytest.mark.slow
+def test_the_real_skyrl_gym_plays_every_kind_for_the_known_rewards():
+    rows = dataset("skyrl")
+    episodes = [(rows[case.row], case.replies, 9) for case in CASES]
+    others = [
+        (rows[1], ["a", "b"], 2),
+        (rows[1], ["a"], 9),
+        (rows[0], ["raise"], 1),
+        (rows[0], ["SECRET0<|im_end|>"], 1),
+    ]
+    closed = lines_in("closed")
+    (*played, limited, dropped, broken, ended), totals = drive(
+        light_venv(), "skyrl_loop.py", episodes + others
+    )
+    for case, each in zip(CASES, played, strict=True):
+        steps = [(step["reward"], step["done"]) for step in each["steps"]]
+        assert steps == [(0, False)] * (len(steps) - 1) + [(case.reward, True)]
+        assert each["opening"] == rows[case.row]["prompt"]
+    assert '"name":"add"' in played[6]["opening"][0]["content"]
+    result = {"role": "user", "content": "<tool_response>\n5\n</tool_response>"}
+    assert played[6]["steps"][0]["observations"] == [result]
+    assert (limited["steps"][-1]["reward"], limited["steps"][-1]["done"]) == (2.25, True)
+    assert dropped["metrics"] == {"scored": 0} and totals["scored"] == 10 / 11
+    assert "KeyError" in broken["raised"]
+    assert ended["steps"][0]["reward"] == 1
+    assert lines_in("closed") - closed >= 4  # all the conversations but the one that crashed
