@@ -1,0 +1,155 @@
+"""An episode as one row of tokens, under real tokenizers, real templates and a real model."""
+
+import asyncio
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from support import SMALL_MODEL
+
+import envyard as ey
+from envyard.policies.local import LocalPolicy
+from envyard.policies.pretrained import load_tokenizer
+from envyard.policies.tape import Codec, Sampled, Tape
+from envyard.rollout.loop import Play
+from envyard.workers.handle import Handle
+from envyard.workers.in_process import InProcess
+
+pytestmark = pytest.mark.slow
+
+CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 2, "b": 3}}\n</tool_call>'
+ENDS = {"llama3": "<|eot_id|>", "gemma": "<end_of_turn>", "phi3": "<|end|>"}
+
+
+def tokenizer_with(template=None):
+    tokenizer = load_tokenizer(SMALL_MODEL)
+    if template:
+        folder = Path(find_spec("trl").origin).parent / "chat_templates"
+        tokenizer.chat_template = (folder / f"{template}.jinja").read_text()
+    if template in ENDS:
+        tokenizer.add_tokens([ENDS[template]], special_tokens=True)
+    return tokenizer
+
+
+class Chat(ey.MultiTurnEnv):
+    def __init__(self, turns=3, **options):
+        super().__init__([{"question": "Name a fruit."}], max_turns=turns, **options)
+
+    def env_response(self, messages, state):
+        return f"Another ({len(messages)})."
+
+
+def add(a: int, b: int) -> int:
+    """Adds."""
+    return a + b
+
+
+def played(env, tape):
+    async def go():
+        handle = await Handle.open(InProcess(env))
+        play = Play(handle, await handle.task("eval", 0))
+        await play.run(tape, seed=0)
+        return play.record(0, 0)
+
+    return asyncio.run(go())
+
+
+def scripted(tokenizer, *replies, max_tokens=99, max_length=9999):
+    """Says each reply a character at a time, which is not how the tokenizer would cut it."""
+    prompts, said = [], []
+
+    async def generate(prompt, limit, seed):
+        text, end = replies[len(prompts)]
+        prompts.append(prompt)
+        said.append([token for char in text for token in tokenizer.encode(char)] + tokenizer.encode(end))
+        said[-1] = said[-1][:limit]
+        return Sampled(said[-1], [-1.0] * len(said[-1]))
+
+    return Tape(Codec(tokenizer), generate, max_tokens, max_length), prompts, said
+
+
+def check_row(tape, prompts, said):
+    row = tape.prompt_ids + tape.completion_ids
+    assert row == prompts[-1] + said[-1]
+    assert all(row[: len(p) + len(s)] == p + s for p, s in zip(prompts, said, strict=True))
+    assert [t for t, m in zip(tape.completion_ids, tape.mask, strict=True) if m] == [
+        t for s in said for t in s
+    ]
+    assert tape.logprobs == [-float(m) for m in tape.mask]
+    return row
+
+
+@pytest.mark.parametrize("template", [None, "qwen2_5", "llama3", "gemma", "phi3"])
+def test_the_row_reads_as_the_template_would_write_it_and_keeps_the_sampled_ids(template):
+    tokenizer = tokenizer_with(template)
+    end = ENDS.get(template, "<|im_end|>")
+    tape, prompts, said = scripted(
+        tokenizer, (" pear", end), (" cut off here", end), (" fig", end), max_tokens=8
+    )
+    rollout = played(Chat(prefill="Fruit:"), tape)
+    assert [m["content"] for m in rollout.completion[::2]] == ["Fruit: pear", "Fruit: cut off", "Fruit: fig"]
+    assert [turn.finish_reason for turn in rollout.turns] == ["stop", "length", "stop"]
+    text = tokenizer.decode(check_row(tape, prompts, said))
+    whole = tokenizer.apply_chat_template(rollout.prompt + rollout.completion, tokenize=False)
+    assert whole.startswith(text) and text.endswith(f"fig{end}")
+
+
+def test_reasoning_stays_in_the_row_although_the_template_would_drop_it():
+    tokenizer = tokenizer_with("qwen3")
+    thought = ("<think>\nred\n</think>\n\napple", "<|im_end|>")
+    tape, prompts, said = scripted(tokenizer, thought, thought)
+    rollout = played(Chat(turns=2), tape)
+    assert tokenizer.decode(check_row(tape, prompts, said)).count("red") == 2
+    assert (
+        tokenizer.apply_chat_template(rollout.prompt + rollout.completion, tokenize=False).count("red") == 1
+    )
+
+
+@pytest.mark.parametrize("template", [None, "qwen2_5", "qwen3"])
+def test_tool_results_are_shown_and_masked(template):
+    tokenizer = tokenizer_with(template)
+    tape, prompts, said = scripted(
+        tokenizer, (f"{CALL}\n{CALL}", "<|im_end|>"), ("5", "<|im_end|>"), max_tokens=999
+    )
+    rollout = played(ey.ToolEnv([{"question": "2+3?"}], tools=[add]), tape)
+    assert [m["role"] for m in rollout.completion] == ["assistant", "tool", "tool", "assistant"]
+    check_row(tape, prompts, said)
+    shown = tokenizer.decode([t for t, m in zip(tape.completion_ids, tape.mask, strict=True) if not m])
+    result = "<tool_response>\n5\n</tool_response>"
+    assert shown == f"\n<|im_start|>user\n{result}\n{result}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_a_full_context_ends_the_row_on_the_last_sampled_token():
+    tokenizer = tokenizer_with()
+    tape, prompts, said = scripted(tokenizer, *[("pear", "<|im_end|>")] * 9, max_length=64)
+    rollout = played(Chat(turns=9), tape)
+    assert (rollout.stop_condition, rollout.reward, len(prompts)) == ("context_overflow", 0.0, 2)
+    assert len(check_row(tape, prompts, said)) <= 64
+
+
+def test_a_history_window_is_refused_by_name():
+    class Windowed(Chat):
+        def env_response(self, messages, state):
+            return ey.Step([{"role": "user", "content": "More."}], context=messages[-1:])
+
+    tape, prompts, _ = scripted(tokenizer_with(), *[("pear", "<|im_end|>")] * 3)
+    with pytest.raises(ey.UsageError, match="history window"):
+        played(Windowed(), tape)
+    assert len(prompts) == 1
+
+
+def test_log_probabilities_recomputed_from_the_row_are_those_of_sampling():
+    import torch
+
+    policy = LocalPolicy(SMALL_MODEL, {"temperature": 0.8})
+    asyncio.run(policy.start())
+    calling = ey.ToolEnv([{"question": "2+3?"}], tools=[add], max_turns=2, prefill=CALL)
+    for env, roles in ((Chat(prefill="I like"), {"user"}), (calling, {"tool"})):
+        tape = Tape(policy._codec, policy._generate, 5, 9999)
+        assert {m["role"] for m in played(env, tape).completion} == {"assistant", *roles}
+        row = torch.tensor([tape.prompt_ids + tape.completion_ids])
+        with torch.no_grad():
+            logits = policy._sampler._model(row).logits[0, len(tape.prompt_ids) - 1 : -1]
+        again = (logits / 0.8).log_softmax(-1)[range(len(logits)), tape.completion_ids]
+        assert 0 < sum(tape.mask) < len(tape.mask)
+        assert (again * torch.tensor(tape.mask)).tolist() == pytest.approx(tape.logprobs, abs=2e-3)

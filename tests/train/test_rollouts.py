@@ -1,0 +1,144 @@
+"""The rollout function, in a plain `GRPOTrainer`."""
+
+from statistics import fmean, stdev
+
+import pytest
+from support import write_module
+
+import envyard as ey
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*rollout_func")]
+
+# The model's text is noise, so a reward that depends on it varies within a group.
+NOISE = """
+import zlib
+
+def load_environment(flat=(), failing=False, **options):
+    def noise(reply, answer):
+        value = zlib.crc32(reply.encode()) / 2**32
+        if failing is True or (failing and value < 0.4):
+            raise RuntimeError("the grader is down")
+        return {"score": 1.0 if answer % 4 in flat else value, "parity": answer % 2 or value}
+
+    rows = [{"question": f"Task {i}", "answer": i} for i in range(12)]
+    return ey.SingleTurnEnv(rows, ey.Rubric([noise]), **options)
+"""
+
+
+@pytest.fixture
+def train(tiny_model):
+    """Gives, for each step, what the rollout function returned, the advantages, and the metrics."""
+    from trl import GRPOConfig, GRPOTrainer
+
+    from envyard.bridges.trl import Rollouts
+
+    def train(source=NOISE, steps=1, tasks=2, **settings):
+        args = GRPOConfig(
+            max_steps=steps,
+            num_generations=4,
+            per_device_train_batch_size=4 * tasks,
+            max_completion_length=3,
+            use_cpu=True,
+            bf16=False,
+            logging_steps=1,
+            save_strategy="no",
+            output_dir="out",
+        )
+        seen = []
+        with Rollouts(write_module(source), **settings) as rollouts:
+
+            def watched(prompts, trainer):
+                seen.append(rollouts(prompts, trainer))
+                seen[-1]["groups"] = rollouts.groups
+                return {name: value for name, value in seen[-1].items() if name != "groups"}
+
+            trainer = GRPOTrainer(tiny_model, rollouts.reward, args, rollouts.dataset, rollout_func=watched)
+            trainer.train()
+        seen[-1]["advantages"] = list(trainer._logs["advantages"])
+        return [step | logged for step, logged in zip(seen, trainer.state.log_history, strict=False)]
+
+    return train
+
+
+def test_a_group_shares_its_task_and_each_pass_has_every_task_in_a_new_order(train):
+    steps = train(steps=6, tasks=4)
+    groups = [group for step in steps for group in step["groups"]]
+    assert all(len(group) == 4 and len({rollout.task_id for rollout in group}) == 1 for group in groups)
+    order = [group[0].answer for group in groups]
+    assert sorted(order[:12]) == sorted(order[12:]) == list(range(12))
+    assert len({tuple(order[:12]), tuple(order[12:]), tuple(range(12))}) == 3
+    assert all(step["grad_norm"] > 0 for step in steps)
+
+
+def test_a_rollout_with_an_error_is_out_of_the_baseline_and_gets_no_gradient(train, caplog):
+    [step] = train(env_args={"failing": "some"}, tasks=4)
+    rewards = step["env_reward"]
+    assert 0 < rewards.count(None) < 16 and "RuntimeError: the grader is down" in caplog.text
+    assert [sum(mask) for mask in step["env_mask"]] == [0 if reward is None else 3 for reward in rewards]
+    for at, (reward, advantage) in enumerate(zip(rewards, step["advantages"], strict=True)):
+        scored = [r for r in rewards[at // 4 * 4 :][:4] if r is not None]
+        expected = 0 if reward is None else (reward - fmean(scored)) / (stdev(scored) + 1e-4)
+        assert advantage == pytest.approx(expected, abs=1e-3)
+
+
+def test_training_stops_when_nothing_is_scored_any_more(train):
+    with pytest.raises(ey.UsageError, match=r"No rollout has been scored for 3 steps.*the grader is down"):
+        train(env_args={"failing": True}, steps=5)
+
+
+def test_flat_groups_are_replaced(train):
+    steps = train(env_args={"flat": [0, 1]}, steps=3, max_resamples=9)
+    assert {group[0].answer % 4 for step in steps for group in step["groups"]} <= {2, 3}
+    assert sum(step["played/groups"] - step["played/flat_groups"] for step in steps) == 6
+    assert sum(step["played/flat_groups"] for step in steps) > 0
+
+
+def test_groups_can_be_flat_in_a_metric(train):
+    steps = train(steps=3, max_resamples=9, resample_metric="parity")
+    assert {group[0].answer % 2 for step in steps for group in step["groups"]} == {0}
+    with pytest.raises(ey.UsageError, match='Did you mean "parity"'):
+        train(resample_metric="party")
+
+
+@pytest.mark.parametrize(("resamples", "played"), [(0, 2), (2, 6)])
+def test_when_every_group_is_flat_the_batch_is_full_and_there_is_a_warning(train, caplog, resamples, played):
+    [step] = train(env_args={"flat": [0, 1, 2, 3]}, max_resamples=resamples)
+    assert (len(step["env_reward"]), step["played/groups"], step["grad_norm"]) == (8, played, 0)
+    assert "every group is flat" in caplog.text
+
+
+def test_the_curriculum_counts_the_groups_that_are_dropped(train):
+    always_right = """
+    def load_environment():
+        def generate(rng, difficulty):
+            return {"question": str(rng.random())}
+        return ey.SingleTurnEnv(generate=generate, rubric=ey.Rubric([lambda: 1.0]))
+    """
+    rule = {"min_prompts_before_difficulty_check": 6, "difficulty_sliding_window_size": 1}
+    steps = train(always_right, steps=2, curriculum=rule)
+    assert [step["level/custom"] for step in steps] == [1, 2]
+
+
+def test_overlong_rollouts_can_be_masked_and_still_count_in_the_baseline(train):
+    [step] = train(mask_overlong=True)
+    assert (step["env_mask"], step["grad_norm"]) == ([[0]] * 8, 0) and all(step["advantages"])
+
+
+def test_more_episodes_than_processes_for_them_do_not_deadlock(train):
+    [step] = train(env_args={"isolated": True}, workers=4)
+    assert None not in step["env_reward"]
+
+
+def test_group_rewards_are_given(train):
+    ranked = """
+    def load_environment():
+        return ey.SingleTurnEnv([{"question": "?"}], ey.Rubric([lambda replies: list(range(len(replies)))]))
+    """
+    assert train(ranked)[0]["env_reward"] == [0, 1, 2, 3] * 2
+
+
+def test_a_history_window_is_refused_before_any_model_is_needed():
+    from envyard.bridges.trl import Rollouts
+
+    with pytest.raises(ey.UsageError, match="history_window"):
+        Rollouts("gym-games", env_args={"history_window": 5})
