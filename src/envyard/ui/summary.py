@@ -1,7 +1,9 @@
 """The text at the end of a run."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from envyard.core.plain import dumps
 from envyard.runs.run import Run
 from envyard.runs.summary import Summary
 from envyard.ui.text import printable, shorten, show_message
@@ -26,6 +28,24 @@ def show_run(run: Run) -> str:
     rows.append(("run", str(run.path or "not saved")))
     width = max(len(label) for label, _ in rows)
     return "\n".join(lines + [printable(f"{label:<{width}}  {value}") for label, value in rows])
+
+
+def show_sweep(runs: list[tuple[dict[str, Any], Run | None]]) -> str:
+    """A row for each run, which begins with the settings that vary."""
+    rows = [[*runs[0][0], "reward", "95% interval", "pass@1", "scored", "run"]]
+    for varied, run in runs:
+        rows.append([value if isinstance(value, str) else dumps(value).decode() for value in varied.values()])
+        rows[-1] += _cells(run) if run else ["-", "-", "-", "-", "refused"]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def _cells(run: Run) -> list[str]:
+    summary = run.summary
+    interval = "{:.3f} to {:.3f}".format(*summary.ci95) if summary.ci95 else "undefined"
+    interval += f" ({summary.metric})" if summary.metric else ""
+    scored = f"{summary.scored}/{summary.rollouts}"
+    return [figure(summary.avg_reward), interval, figure(summary.pass_at_k["1"]), scored, str(run.path)]
 
 
 def figure(value: float | None, interval: tuple[float, float] | None = None) -> str:

@@ -1,0 +1,48 @@
+"""`envyard run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from envyard.cli import support
+from envyard.core.errors import UsageError
+from envyard.rollout.sweep import sweep
+from envyard.ui.summary import show_sweep
+
+
+def run_command(
+    config: Path,
+    /,
+    *,
+    model: Annotated[str | None, Parameter(alias="-m")] = None,
+    base_url: Annotated[str | None, Parameter(alias="-b")] = None,
+    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
+    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    json: bool = False,
+) -> int:
+    """Run the evaluations of an experiment file. Run it again to go on where it stopped.
+
+    Args:
+        config: A .toml or .json file. The flags override its settings.
+        model: A name at an endpoint, `local:<hub id or folder>` or `oracle`.
+        base_url: The OpenAI-compatible endpoint.
+        num_examples: How many tasks, from the first; -1 for all.
+        output_dir: A folder for the runs. Name a new one to run everything afresh.
+        json: Print the table as one JSON object.
+    """
+    given = {"model": model, "base_url": base_url, "num_examples": num_examples}
+    results = support.run_command(
+        sweep(config, {n: v for n, v in given.items() if v is not None}, output_dir)
+    )
+    if json:
+        rows = [
+            {"settings": varied, "refusal": refusal, **(support.run_fields(run) if run else {"run": None})}
+            for varied, run, refusal in results
+        ]
+        print(support.ascii_json({"runs": rows}))
+    elif any(result.run for result in results):
+        print(show_sweep([(result.varied, result.run) for result in results]))
+    if refusals := dict.fromkeys(result.refusal for result in results if result.refusal):
+        raise UsageError(" ".join(refusals))
+    return int(not all(result.run and result.run.summary.is_complete for result in results))
