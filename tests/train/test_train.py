@@ -1,0 +1,225 @@
+"""`envyard train`, as a command."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT, SMALL_MODEL, cli, play, saved, start_cli, wait_until, write_module
+
+import envyard as ey
+from envyard.runs.curves import read_metrics
+from envyard.train.config import make_config
+from envyard.train.folder import TrainingFolder
+
+slow = pytest.mark.slow
+
+CHAT = """
+import zlib
+
+class Chat(ey.MultiTurnEnv):
+    def env_response(self, messages, state):
+        state["done"] = len(messages) >= 2 * state["info"]["turns"]
+        return "Go on."
+
+def load_environment():
+    def generate(rng, difficulty):
+        return {"question": f"Say {rng.randrange(1000)}.", "info": {"turns": rng.randint(1, 3)}}
+
+    def noise(reply):
+        return {"score": zlib.crc32(reply.encode()) / 2**32, "player": os.getppid()}
+
+    return Chat(rubric=ey.Rubric([noise]), generate=generate, pass_threshold=0)
+"""
+
+
+def config(**fields):
+    small = {"steps": 2, "tasks_per_step": 2, "group_size": 2, "max_tokens": 2, "learning_rate": 0.01}
+    Path("train.json").write_text(json.dumps(small | {"eval": {"num_examples": 3}} | fields))
+    return "train.json"
+
+
+def steps_of(folder):
+    return [line for line in read_metrics(Path(folder)) if "loss" in line]
+
+
+def weights(folder):
+    from safetensors.torch import load_file
+
+    return load_file(Path(folder, "model.safetensors"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@slow
+def test_two_steps_move_the_real_models_weights_across_a_kill():
+    from huggingface_hub import hf_hub_download
+
+    settings = {"env": "gym-games", "env_args": {"prefill": "The lamp is on the"}, "model": SMALL_MODEL}
+    file = config(**settings, max_tokens=1, tasks_per_step=1, group_size=4, learning_rate=1e-4, save_every=1)
+    with start_cli("train", file, "-o", "run") as first:
+        wait_until(lambda: Path("run/checkpoint-1/envyard.json").exists() or first.poll() is not None, 400)
+        first.kill()
+        assert first.wait() == -9, first.stderr.read()
+    done = cli("train", "--resume", "run", "--json")
+    assert done.returncode == 0 and "Going on from step 1" in done.stderr, done.stderr
+    assert [line["step"] for line in json.loads(done.stdout)["evaluations"]] == [0, 2]
+    assert [line["step"] for line in steps_of("run")] == [1, 2]
+
+    before, after = (
+        weights(Path(hf_hub_download(SMALL_MODEL, "model.safetensors")).parent),
+        weights("run/final"),
+    )
+    moved = {name.split(".")[-2] for name in before if not before[name].float().equal(after[name])}
+    assert moved == {f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")}
+
+    options = {
+        "env_args": settings["env_args"],
+        "num_examples": 3,
+        "max_tokens": 1,
+        "temperature": 1,
+        "seed": 0,
+    }
+    for model in ("run/checkpoint-2", "run/final"):
+        again = play("gym-games", f"local:{model}", **options).rollouts
+        assert [r.completion for r in again] == [row["completion"] for row in saved("run/evals/step-000002")]
+    assert cli("compare", "run/evals/step-000000", "run/evals/step-000002").returncode == 0
+    assert json.loads(cli("rescore", "run/samples/step-000002", "--json").stdout)["changes"] == []
+    titles = {text.text for text in ElementTree.parse("run/curves.svg").iterfind(".//{*}text")}
+    assert {"Reward", "held out", "Difficulty level"} <= titles
+
+
+@slow
+def test_a_resumed_run_ends_as_one_that_never_stopped(tiny_model):
+    from envyard.train import run
+
+    rule = {"min_prompts_before_difficulty_check": 2, "difficulty_sliding_window_size": 1}
+    file = config(
+        env=write_module(CHAT), model=tiny_model, steps=4, lora_rank=0, save_every=2, curriculum=rule
+    )
+    run.start(file, {}, Path("whole"))
+    shutil.copytree("whole", "broken", ignore=shutil.ignore_patterns("final"))
+    Path("broken/checkpoint-4/envyard.json").unlink()  # as if it was killed while it wrote that one
+    with open("broken/metrics.jsonl", "a") as metrics:
+        metrics.write('{"step": 5, "lo')
+    run.resume(Path("broken"), {})
+
+    def course(folder):
+        return [(line["step"], line["level/custom"], line["played/reward"]) for line in steps_of(folder)]
+
+    assert course("broken") == course("whole") and [level for _, level, _ in course("whole")] == [1, 2, 3, 4]
+    assert all(
+        value.allclose(weights("broken/final")[name]) for name, value in weights("whole/final").items()
+    )
+
+    run.resume(Path("whole"), {"steps": 5})
+    assert sorted(path.name for path in Path("whole").glob("check*")) == ["checkpoint-4", "checkpoint-5"]
+    with pytest.raises(ey.UsageError, match="keeps its group_size"):
+        run.resume(Path("whole"), {"group_size": 8})
+    with pytest.raises(ey.UsageError, match="already holds a training run"):
+        run.start(file, {}, Path("whole"))
+
+
+@slow
+@pytest.mark.parametrize(("mode", "processes"), [("colocate", 1), ("server", 2)])
+def test_vllm_samples_turn_by_turn_from_the_weights_in_training(tiny_model, monkeypatch, mode, processes):
+    port = free_port() if mode == "server" else 0
+    file = config(
+        env=write_module(CHAT),
+        model=tiny_model,
+        vllm=mode,
+        steps=3,
+        group_size=4,
+        temperature=0.7,
+        max_tokens=20,
+        max_length=80,
+        sample_every=1,
+        eval={"num_examples": 3, "every": 3, "temperature": 0, "max_tokens": 1},
+        trl={"vllm_server_port": port},
+    )
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    launcher = [*launcher, f"--master-port={free_port()}"] if processes > 1 else []
+    command = [
+        *launcher,
+        Path(__file__).with_name("vllm_stand_in.py"),
+        tiny_model,
+        port,
+        "train",
+        file,
+        "-o",
+        "run",
+    ]
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+    # TRL measures this itself, between the row's stored log-probabilities and its own model's.
+    assert [line["sampling/sampling_logp_difference/max"] < 1e-3 for line in steps_of("run")] == [True] * 3
+    assert all(line["grad_norm"] > 0 for line in steps_of("run"))
+    calls = [json.loads(line) for line in Path("calls.jsonl").read_text().splitlines()]
+    assert {call["max_tokens"] for call in calls if call["temperature"] == 0} == {1}
+    training = [call for call in calls if call["temperature"] == 0.7]
+    rows = [row for step in (1, 2, 3) for row in saved(f"run/samples/step-{step:06}")]
+    assert sum(call["size"] for call in training) == sum(len(row["turns"]) for row in rows) > 24
+    assert len(training) <= 3 * 3 * 2 and min(call["max_tokens"] for call in training) < 20
+    players = {(row["task_id"], row["metrics"]["player"]) for row in rows}
+    assert (len(players), len({player for _, player in players})) == (6, processes)
+    assert len(saved("run/evals/step-000003")) == 3 and weights("run/final")
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"group_sise": 4}, 'no key "group_sise". Did you mean "group_size"'),
+        ({"eval": {"evry": 1}}, 'in [eval] called "evry". Did you mean "every"'),
+        ({"group_size": 1}, ">= 2 - at `group_size`"),
+        ({"curriculum": {"max_dificulty": 1}}, 'Did you mean "max_difficulty"'),
+        ({"model": "oracle"}, "cannot be trained"),
+        ({"format_version": 2}, "format version 2"),
+    ],
+)
+def test_a_wrong_config_is_refused_and_leaves_nothing(fields, said):
+    done = cli("train", config(**{"env": "wordle", "model": "m", **fields}), "-o", "run")
+    assert (done.returncode, said in done.stderr, Path("run").exists()) == (2, True, False), done.stderr
+
+
+def test_a_mix_is_an_environment_and_flags_override_a_config():
+    Path("mix.toml").write_text('[[env]]\nname = "wordle"\n')
+    assert make_config("mix.toml", {"model": "local:m"}).env == "mix.toml"
+    file = config(env="mix.toml", model="m", env_args={"a": 1, "b": 2})
+    made = make_config(file, {"steps": 7, "env_args": {"b": 3}})
+    assert (made.env, made.steps, made.env_args) == (str(Path("mix.toml").absolute()), 7, {"a": 1, "b": 3})
+
+
+@slow
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("experiments/*/train*.toml")), ids=lambda p: p.parent.name + p.stem
+)
+def test_the_shipped_configs_suit_trl_and_their_modules(path):
+    import ast
+
+    from trl import GRPOConfig
+
+    from envyard.hub.find import find
+    from envyard.train.arguments import grpo_fields
+
+    made = make_config(str(path), {})
+    fields = grpo_fields(made, 4 if "4x4" in path.stem else 1, on_gpu=True) | {"bf16": False, "use_cpu": True}
+    assert GRPOConfig(**fields).generation_batch_size % made.group_size == 0
+    tree = ast.parse(Path(find(made.env).entry).read_text())
+    [loader] = (node for node in tree.body if getattr(node, "name", "") == "load_environment")
+    assert {*made.env_args, *(made.eval.env_args or ())} <= {arg.arg for arg in loader.args.args}
+    with pytest.raises(ey.UsageError, match='Did you mean "beta"'):
+        grpo_fields(make_config(str(path), {"trl": {"betta": 1}}), 1, on_gpu=True)
+
+
+def test_a_training_folder_of_format_1_opens():
+    folder = TrainingFolder(Path(__file__).with_name("format_1"))
+    assert (folder.read().config.group_size, folder.last_step(), len(steps_of(folder.path))) == (4, 2, 2)
