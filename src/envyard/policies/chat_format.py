@@ -37,7 +37,7 @@ class ChatFormat:
         messages = [{**message, "content": text_of(message)} for message in messages]
         if tools and not self._handles_tools:
             self._say("This model's chat template cannot carry the tools, so they go into the system prompt.")
-            messages, tools = _tools_as_text(messages, tools), None
+            messages, tools = tools_as_text(messages, tools), None
         if messages[0]["role"] == "system" and len(messages) > 1 and not self._handles_system:
             self._say("This model's chat template takes no system prompt, so it opens the first message.")
             merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
@@ -94,7 +94,7 @@ def _read_call(block: str) -> dict[str, Any]:
         return {"name": name[1] if name else "", "arguments": block.strip()}
 
 
-def _tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:
+def tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:
     guide = _TOOLS_PROMPT.format(tools="\n".join(dumps(tool["function"]).decode() for tool in tools))
     has_system = messages[0]["role"] == "system"
     plain = [{"role": "system", "content": f"{messages[0]['content']}\n\n{guide}" if has_system else guide}]
