@@ -4,7 +4,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import wait_until
 
 import envyard as ey
 from envyard.workers.sandbox import MAX_LINE, Sandbox
@@ -74,8 +73,7 @@ def test_a_program_that_spins_times_out_and_is_killed_on_close():
             box.receive(0.1)
         with pytest.raises(TimeoutError):
             box.send("x" * 2**22, 0.1)
-    assert started
-    wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in started))
+    assert started and not any(process.is_running() for process in started)  # not even as a zombie
 
 
 def test_an_endless_line_comes_in_pieces():
@@ -93,3 +91,9 @@ def test_a_missing_or_broken_bubblewrap_is_refused_with_the_cure(monkeypatch, tm
     Path("bwrap").chmod(0o755)
     with pytest.raises(ey.UsageError, match=r"No permissions.*user namespaces"):
         Sandbox.check()
+
+
+def test_input_that_is_sent_at_once_is_left_for_the_program():
+    with Sandbox("import os; print(os.read(0, 9))") as box:
+        box.send("early", 60)
+        assert box.receive(60) == r"b'early\n'"

@@ -1,7 +1,6 @@
 """A Python program that cannot be trusted, confined by bubblewrap, and a line of text each way."""
 
 import errno
-import json
 import os
 import platform
 import shutil
@@ -22,8 +21,10 @@ MAX_LINE = 2**24  # bytes; a longer line comes in pieces
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo", "/etc/ld.so.cache")
 
 _BOOT = """\
-import json, resource, sys
-code, memory = json.loads(sys.stdin.buffer.readline())
+import os, resource, sys
+memory, size, code = int(sys.argv.pop()), int(sys.argv.pop()), b""
+while len(code) < size:  # unbuffered, so that the input which follows is left for the program
+    code += os.read(0, size - len(code)) or sys.exit()
 limits = {"CORE": 0, "NOFILE": 64} | ({"AS": memory} if sys.platform == "linux" else {})
 for name, most in limits.items():
     resource.setrlimit(getattr(resource, "RLIMIT_" + name), (most, most))
@@ -59,9 +60,10 @@ class Sandbox:
         memory_mb: int = 1024,
         unsafe: bool = False,
     ) -> None:
-        command = [os.path.realpath(sys.executable), "-BPSsu", "-c", _BOOT]
+        size = len(code.encode(errors="backslashreplace")) + 1
+        command = [os.path.realpath(sys.executable), "-BPSsu", "-c", _BOOT, str(size), str(memory_mb * 2**20)]
         fixed = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC", "MALLOC_ARENA_MAX": "1"}
-        self._unread = bytearray()
+        self._unread, self._confined = bytearray(), not unsafe
         with ExitStack() as stack:
             passed = []
             if not unsafe:
@@ -80,7 +82,7 @@ class Sandbox:
                 start_new_session=True,
             )
         with suppress(EOFError):  # `receive` tells why
-            self.send(json.dumps([code, memory_mb * 2**20]), timeout=60)
+            self.send(code, timeout=60)
 
     @staticmethod
     def check() -> None:
@@ -126,8 +128,18 @@ class Sandbox:
 
     def close(self) -> None:
         """Kill it."""
+        pid = self._process.pid
         if self._process.returncode is None:
-            kill(-self._process.pid)
+            # bubblewrap's child first, for bubblewrap to reap: as an orphan it could stay a zombie.
+            with (
+                suppress(OSError, subprocess.TimeoutExpired),
+                open(f"/proc/{pid}/task/{pid}/children") as file,
+            ):
+                for child in file.read().split() if self._confined else ():
+                    kill(int(child))
+                    self._process.wait(1)
+        if self._process.returncode is None:
+            kill(-pid)
             self._process.wait()
         self._socket.close()
 
@@ -145,7 +157,8 @@ def _bubblewrap(read: Iterable[str | os.PathLike[str]]) -> list[str]:
             "The sandbox for the model's code needs bubblewrap, on Linux. Install it with "
             "`apt install bubblewrap`, `dnf install bubblewrap` or `conda install -c conda-forge bubblewrap`."
         )
-    command = [bwrap, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"]
+    command = [bwrap, "--unshare-all", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--hostname", "sandbox"]
     base = sysconfig.get_paths(vars={"base": sys.base_prefix, "platbase": sys.base_exec_prefix})
     python = os.path.realpath(sys.executable)
     own = [python, os.path.dirname(base["stdlib"]), os.path.dirname(os.path.realpath(base["stdlib"]))]
