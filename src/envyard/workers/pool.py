@@ -69,7 +69,7 @@ class Pool:
         self._cap = 0
         self._backlog.clear()
         try:
-            while self._all:
+            while self._all and self._tasks:  # a loop that is shutting down has cancelled the burials
                 for worker in self._all:
                     # Cleanups that are on their way get to finish, unless they wait behind something else.
                     if worker.stalled or not any(job.call.op == "close" for job in worker.jobs.values()):
