@@ -65,6 +65,7 @@ class Aime(ey.SingleTurnEnv):
         return {f"maj@{k}": fmean(majority_is_right(group) for group in groups if len(group) == k)}
 
 
+@ey.entry_point
 def load_environment(
     year: int = 2024,
     path: str | None = None,

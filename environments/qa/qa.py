@@ -50,6 +50,7 @@ def oracle(answer: str | list[str]) -> str:
     return accepted(answer)[0]
 
 
+@ey.entry_point
 def load_environment(
     path: str,
     question_column: str | None = None,

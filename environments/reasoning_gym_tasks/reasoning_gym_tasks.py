@@ -9,8 +9,6 @@ from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
-from reasoning_gym import factory
-
 import envyard as ey
 
 INSTRUCTION = "Put your final answer between <answer> and </answer>."
@@ -43,6 +41,8 @@ READ_A_LIST = ("binary_matrix", "n_queens", "spiral_matrix", "string_insertion")
 
 
 def top_level(name: str) -> int:
+    from reasoning_gym import factory
+
     if not factory.has_curriculum(name):
         return 0
     return max(len(each.levels) for each in factory.create_curriculum(name).attributes.values()) - 1
@@ -51,6 +51,8 @@ def top_level(name: str) -> int:
 @lru_cache(maxsize=1024)
 def build(name: str, level: int, seed: int) -> tuple[Any, dict[str, Any]]:
     """A dataset of one problem, and that problem."""
+    from reasoning_gym import factory
+
     dataset_class, config_class = factory.DATASETS[name]
     config = config_class()
     if top_level(name):
@@ -97,9 +99,13 @@ def upstream_score(answer: str | None, info: dict[str, Any]) -> float:
         return 0.0
 
 
+@ey.entry_point
 def load_environment(
     generators: str | list[str] = "all", difficulty: int = 0, partial_credit: bool = False
 ) -> ey.Environment:
+    # Imported only in functions, so that Verifiers can import this module without its requirements.
+    from reasoning_gym import factory
+
     for name in READ_A_LIST:
         vars(sys.modules[factory.DATASETS[name][0].__module__])["eval"] = ast.literal_eval
 

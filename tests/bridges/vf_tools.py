@@ -62,6 +62,8 @@ def in_full(model):
 
     def script(body):
         said = model(body)
+        if isinstance(said, web.StreamResponse):
+            return said
         message = {"role": "assistant", "content": said} if isinstance(said, str) else dict(said)
         choice = {"index": 0, "finish_reason": message.pop("finish_reason", "stop")}
         usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}

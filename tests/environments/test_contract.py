@@ -3,6 +3,8 @@
 import ast
 import json
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -15,7 +17,11 @@ from envyard.hub.find import find
 FOLDERS = sorted(path.parent for path in (ROOT / "environments").glob("*/pyproject.toml"))
 
 # Arguments for the modules that cannot load without data.
-ARGS = {"qa": {"path": "tasks.csv"}, "aime": {"path": "tasks.csv"}}
+ARGS = {
+    "qa": {"path": "tasks.csv"},
+    "aime": {"path": "tasks.csv"},
+    "appworld_tasks": {"demo": True, "max_turns": 3},
+}
 
 ODD_REPLIES = ["", "x" * 200_000, "<think>" * 2000, "\x00\ud800 ☃ {}<>\\boxed{", calls(("nothing", "{"))]
 
@@ -44,9 +50,19 @@ def test_it_is_a_package_whose_readme_covers_its_arguments_and_metrics(folder):
     assert any(need.startswith("envyard") for need in project["dependencies"])
     tree = ast.parse(Path(find(folder).entry).read_text())
     [loader] = (node for node in tree.body if getattr(node, "name", "") == "load_environment")
+    assert [ast.unparse(decorator) for decorator in loader.decorator_list] == ["ey.entry_point"]
     readme = (folder / "README.md").read_text()
     names = [arg.arg for arg in loader.args.args] + list(run(folder, "oracle").summary.avg_metrics)
     assert [name for name in names if f"`{name}`" not in readme] == []
+
+
+def test_verifiers_can_import_it_without_its_requirements(folder):
+    """They may conflict with those of Verifiers, so only the module's own venv is sure to have them."""
+    code = f"import sys; old = set(sys.modules); import {folder.name}; print(*set(sys.modules) - old)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    imported = {name.partition(".")[0] for name in done.stdout.split()}
+    assert imported - sys.stdlib_module_names <= {folder.name, "envyard", "msgspec", "typing_extensions"}
 
 
 def test_it_uses_only_the_public_api(folder):

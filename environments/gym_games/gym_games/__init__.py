@@ -32,6 +32,7 @@ def oracle(state: dict[str, Any]) -> str | None:
     return best() if best else None
 
 
+@ey.entry_point
 def load_environment(
     games: str | list[str] = "lamp",
     game_kwargs: dict[str, Any] | None = None,

@@ -5,8 +5,6 @@ from random import Random
 from typing import Any
 
 import envyard as ey
-from rlve import upstream
-from rlve.config import Entry, read_config
 
 INSTRUCTION = "Put your final answer between <answer> and </answer>."
 ATTEMPTS = 5  # at generating one task
@@ -16,6 +14,7 @@ def make_part(
     name: str, kwargs: dict[str, Any] | None, rubric: ey.Rubric, generation_seconds: float, **options: Any
 ) -> ey.Environment:
     """With `kwargs` of None, the environment's controller sets the parameters for each difficulty."""
+    from rlve import upstream
 
     def generate(rng: Random, difficulty: int, split: str) -> dict[str, Any]:
         for replaced in range(ATTEMPTS):
@@ -48,6 +47,7 @@ def make_part(
     return env
 
 
+@ey.entry_point
 def load_environment(
     environments: str | list[str] | None = None,
     difficulty: int | None = None,
@@ -57,6 +57,10 @@ def load_environment(
     generation_seconds: float = 5.0,
     rlve_path: str | None = None,
 ) -> ey.Environment:
+    # Imported here, so that Verifiers can import this module without its requirements.
+    from rlve import upstream
+    from rlve.config import Entry, read_config
+
     if clone := rlve_path or os.environ.get("RLVE_PATH"):
         upstream.use_clone(clone)
     settings = read_config(config or os.environ.get("RLVE_CONFIG_PATH") or "starter")

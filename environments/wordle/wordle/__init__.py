@@ -64,6 +64,7 @@ def oracle(messages: list[ey.Message], parser: ey.Parser) -> str:
     return parser.format_answer(max(fitting, key=lambda guess: len({mark(guess, word) for word in fitting})))
 
 
+@ey.entry_point
 def load_environment(use_think: bool = True, num_eval_examples: int = 100, seed: int = 0) -> ey.Environment:
     if not 0 < num_eval_examples < len(WORDS):
         raise ey.UsageError(

@@ -148,7 +148,7 @@ def available() -> list[Module]:
 
     users = (d for d in metadata.distributions() if any(re.match(r"envyard\b", r) for r in d.requires or ()))
     installed = filter(None, [*map(_recorded, recorded_names()), *(_installed(user.name) for user in users)])
-    ranked = [*_all_in(Path("environments"), "local"), *installed, *_all_in(BUNDLED, "bundled")]
+    ranked = [*modules_in(Path("environments"), "local"), *installed, *modules_in(BUNDLED, "bundled")]
     return sorted({module.name: module for module in reversed(ranked)}.values(), key=lambda m: m.name)
 
 
@@ -160,8 +160,8 @@ def _children(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if p.name[0] not in "._") if folder.is_dir() else []
 
 
-def _all_in(folder: Path, source: str) -> Iterator[Module]:
-    return filter(None, (at(path, source) for path in _children(folder) if path.is_dir() or _is_entry(path)))
+def modules_in(folder: Path, source: str) -> Iterator[Module]:
+    return filter(None, (at(path, source) for path in _children(folder) if path.is_dir() or is_entry(path)))
 
 
 def _named_in(folder: Path, name: str, source: str) -> Module | None:
@@ -182,11 +182,11 @@ def at(path: Path, source: str) -> Module | None:
     # A folder named otherwise than its package.
     if not entries and ((path / "pyproject.toml").is_file() or any(path.glob("*.dist-info"))):
         shapes = ("*.py", "*/__init__.py", "src/*/__init__.py")
-        entries = [file for shape in shapes for file in path.glob(shape) if _is_entry(file)]
+        entries = [file for shape in shapes for file in path.glob(shape) if is_entry(file)]
     return Module(canonical(path.name), str(entries[0]), str(path), source) if len(entries) == 1 else None
 
 
-def _is_entry(file: Path) -> bool:
+def is_entry(file: Path) -> bool:
     if file.suffix != ".py" or file.name.startswith("test_"):
         return False
     text = file.read_bytes()
@@ -208,6 +208,6 @@ def _installed(name: str) -> Module | None:
         return None
     if spec and spec.origin and any(spec.origin.startswith(os.path.join(f, importable)) for f in put_on_path):
         spec = PathFinder.find_spec(importable, [entry for entry in sys.path if entry not in put_on_path])
-    if spec is None or not spec.origin or not _is_entry(Path(spec.origin)):
+    if spec is None or not spec.origin or not is_entry(Path(spec.origin)):
         return None
     return Module(canonical(name), spec.origin, spec.origin, "installed")

@@ -23,9 +23,9 @@ def requirements(module: Module) -> list[str]:
     needed: set[str] = set()
     for member in (module, *siblings(module)):
         for line in _declared(member):
-            name, extras = split_requirement(line)
+            name, wanted = split_requirement(line)
             if name == "envyard":
-                needed.update(*(_of_extra(extra) for extra in re.findall(r"[\w-]+", extras)))
+                needed.update(*(_of_extra(extra) for extra in re.findall(r"[\w-]+", wanted)))
             elif _sibling(member, name) is None:
                 needed.add(line)
         if api := verifiers_api(member):
@@ -46,8 +46,8 @@ def siblings(module: Module) -> list[Module]:
 
 def split_requirement(line: str) -> tuple[str, str]:
     """The name, and the text between the brackets."""
-    name, extras = _NAME.match(line).groups("")  # type: ignore[union-attr]
-    return canonical(name), extras
+    name, wanted = _NAME.match(line).groups("")  # type: ignore[union-attr]
+    return canonical(name), wanted
 
 
 def verifiers_api(module: Module) -> Literal["v0", "v1"] | None:
@@ -57,7 +57,7 @@ def verifiers_api(module: Module) -> Literal["v0", "v1"] | None:
         b"envyard" in entry or not any(_IMPORTS_VERIFIERS.search(f.read_bytes()) for f in module.sources())
     ):
         return None
-    return "v0" if b"load_environment" in entry else "v1"
+    return "v1" if b"__all__" in entry and b"load_environment" not in entry else "v0"
 
 
 def _declared(module: Module) -> list[str]:
@@ -71,18 +71,21 @@ def _sibling(module: Module, name: str) -> Module | None:
 
 
 def _of_extra(extra: str) -> list[str]:
-    extras = _extras()
-    if extra not in extras:
-        raise UsageError(f'envyard has no extra "{extra}". {suggest(extra, extras)}')
-    return extras[extra]
+    known = extras()
+    if extra not in known:
+        raise UsageError(f'envyard has no extra "{extra}". {suggest(extra, known)}')
+    return known[extra]
 
 
-def _extras() -> dict[str, list[str]]:
+def extras() -> dict[str, list[str]]:
+    """The requirements of each of envyard's extras."""
     from importlib import metadata
 
     try:
         known = metadata.metadata("envyard").get_all("Provides-Extra") or []
-    except metadata.PackageNotFoundError:  # a checkout that is only on the path
+    except (
+        metadata.PackageNotFoundError
+    ):  # a checkout that is only on the path, or the copy that a module carries
         file = PACKAGE.parents[1] / "pyproject.toml"
         project = read_toml(file.read_text(encoding="utf-8"), file)["project"] if file.is_file() else {}
         return dict(project.get("optional-dependencies", {}))

@@ -27,7 +27,7 @@ with open(__file__, "rb") as _source:
 """
 
 # A requirement may itself name envyard, and whatever a registry has under that name is not ours.
-_NEVER_ENVYARD = "envyard; sys_platform == 'none'"
+NEVER_ENVYARD = "envyard; sys_platform == 'none'"
 
 
 def cache_dir() -> Path:
@@ -66,7 +66,7 @@ def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> 
             if not (ready.exists() and executable.exists()):
                 shutil.rmtree(folder, ignore_errors=True)
                 run_uv(failure, folder.parent, "venv", "--quiet", "--python", python, str(folder))
-                (folder / "overrides.txt").write_text(_NEVER_ENVYARD, encoding="utf-8")
+                (folder / "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
                 install = ("pip", "install", "--python", str(executable), "--overrides", "overrides.txt")
                 run_uv(failure, folder, *install, "--", *needed)
                 shim = next(folder.glob("[Ll]ib/**/site-packages")) / "envyard"
@@ -88,16 +88,20 @@ def find_uv() -> str:
     return find_uv_bin()
 
 
-def run_uv(failure: str, cwd: Path, *arguments: str) -> None:
-    """`failure` opens the error's message. `cwd` keeps uv from the settings of the user's project."""
+def uv_environment() -> dict[str, str]:
     env = dict(os.environ)
     if links := env.get("PIP_FIND_LINKS"):
         env.setdefault("UV_FIND_LINKS", ",".join(links.split()))
+    return env
+
+
+def run_uv(failure: str, cwd: Path, *arguments: str) -> None:
+    """`failure` opens the error's message. `cwd` keeps uv from the settings of the user's project."""
     said = []
     with subprocess.Popen(
         [find_uv(), *arguments],
         cwd=cwd,
-        env=env,
+        env=uv_environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -1,0 +1,115 @@
+"""One of our modules as a Verifiers v1 taskset, with the harness that plays it in process."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import aiohttp
+import verifiers.v1 as vf
+from verifiers.v1.runtimes import ProgramResult
+
+from envyard.bridges.verifiers.proxy import Proxy, close, pack_task, there
+from envyard.core.errors import InfraError, UsageError
+from envyard.core.messages import as_assistant, text_of
+from envyard.core.plain import digest, dumps, loads, mend
+from envyard.core.types import Message, Reply, Usage
+from envyard.hub.find import Module
+from envyard.rollout.loop import Play
+
+
+class Config(vf.TasksetConfig):
+    args: dict[str, Any] = {}
+    """The arguments of the module's load_environment, as a JSON object."""
+    split: str = "eval"
+
+
+class Data(vf.TaskData):
+    args: dict[str, Any]  # a task may be played in another process than the one that drew it
+    envyard_task: str
+
+
+class ProxyTask(vf.Task[Data, vf.State, vf.TaskConfig]):
+    pass
+
+
+class Seat(vf.EnvConfig):
+    # The episodes run in our workers, so Verifiers' default, a remote sandbox, would stand idle.
+    agent: vf.AgentConfig = vf.AgentConfig(runtime=vf.SubprocessConfig())
+
+
+def plugin_classes(module: Module) -> dict[str, type]:
+    """What Verifiers must find in the module's `__all__`."""
+    proxies: dict[str, Proxy] = {}
+
+    def proxy_for(args: dict[str, Any]) -> Proxy:
+        if (key := digest(args)) not in proxies:
+            proxies[key] = Proxy(module, args)
+        proxies[key].no_group_rewards("verifiers 0.4")
+        return proxies[key]
+
+    class EnvyardTaskset(vf.Taskset[ProxyTask, Config]):
+        def __init__(self, config: Config) -> None:
+            super().__init__(config)
+            self._proxy = proxy_for(config.args)
+            if config.split not in (splits := self._proxy.handle.description.splits):
+                raise UsageError.unknown("split", config.split, splits)
+            self.INFINITE = self._proxy.size(config.split) is None
+
+        def load(self) -> Iterator[ProxyTask]:
+            for task in self._proxy.tasks(self.config.split):
+                shown = mend("\n\n".join(map(text_of, task.prompt)))  # the episode makes the real prompt
+                data = Data(id=task.id, prompt=shown, args=self.config.args, envyard_task=pack_task(task))
+                yield ProxyTask(data, self.config.task)
+
+    class EnvyardHarness(vf.Harness[vf.HarnessConfig]):
+        EXECUTES_CODE = NEEDS_CONTAINER = False
+
+        async def launch(
+            self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Any, data: Data
+        ) -> Any:
+            play = proxy_for(data.args).play(data.envyard_task)
+            headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
+            try:
+                async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout()) as session:
+                    stop_condition = await _converse(play, session, endpoint, ctx.model)
+                score = await there(play.finish(stop_condition))
+            except Exception:
+                trace.stop_condition = None  # or Verifiers would let the error pass, with a reward of 0
+                raise
+            finally:
+                close(play)
+            trace.record_reward(module.name, score.reward)
+            trace.record_metrics(score.metrics)
+            if play.transcript.stop_condition == "max_turns":
+                trace.stop("max_turns")
+            return ProgramResult(exit_code=0, stdout="", stderr="")
+
+    class EnvyardEnv(vf.Env[Seat]):
+        async def run(self, task: Any, agents: Any) -> None:
+            if not isinstance(agents.agent.harness, EnvyardHarness):
+                raise UsageError(f"{module.name} brings its own harness. Leave out --env.agent.harness.id.")
+            await agents.agent.run(task)
+
+    return {kind.__name__: kind for kind in (EnvyardTaskset, EnvyardHarness, EnvyardEnv)}
+
+
+async def _converse(play: Play, session: aiohttp.ClientSession, endpoint: str, model: str) -> str | None:
+    """Play to the end. Gives the reason if that was not the episode's own."""
+    step = await there(play.reset())
+    tools, transcript = {"tools": step.tools} if step.tools else {}, play.transcript
+    while not step.done:
+        messages: list[Message] = step.context or transcript.prompt + transcript.completion
+        body = dumps({"model": model, "messages": messages, **tools})
+        async with session.post(f"{endpoint}/chat/completions", data=body) as response:
+            text = await response.text()
+        if response.status != 200:
+            if transcript.turns and "rollout stopped" in text:  # at one of Verifiers' own limits
+                return "max_turns"
+            if transcript.turns and response.status in (400, 413) and "context" in text.lower():
+                return "context_overflow"
+            raise InfraError(f"The model's endpoint answered {response.status}: {text[:500]}")
+        completion = loads(text)
+        choice, used = completion["choices"][0], completion.get("usage") or {}
+        usage = Usage(used.get("prompt_tokens") or 0, used.get("completion_tokens") or 0)
+        message = as_assistant(choice["message"], len(transcript.turns))
+        step = await there(play.step(Reply(message, choice.get("finish_reason") or "stop", usage)))
+    return None

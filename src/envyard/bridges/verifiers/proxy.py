@@ -1,0 +1,71 @@
+"""Our workers, held open for Verifiers. They live on a loop of their own, whichever loops Verifiers uses."""
+
+import asyncio
+import atexit
+import json
+import os
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import AsyncExitStack
+from itertools import count
+from typing import Any
+
+import msgspec
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import plain
+from envyard.core.types import T, Task
+from envyard.hub.find import Module
+from envyard.rollout.blocking import _background_loop, wait_for
+from envyard.rollout.loop import Play
+from envyard.workers.connect import connect
+from envyard.workers.wire import Spec
+from envyard.workers.worker import Limits
+
+LIMITS = Limits(seconds=300.0, memory_mb=4096)  # those of `envyard eval`
+
+
+class Proxy:
+    def __init__(self, module: Module, args: dict[str, Any]) -> None:
+        self.name = module.name
+        stack = AsyncExitStack()
+        opening = connect(Spec(module, args, os.getcwd()), None, LIMITS, _show)
+        self.handle = wait_for(stack.enter_async_context(opening))
+        atexit.register(lambda: wait_for(stack.aclose()))
+
+    def split(self, wanted: str) -> str:
+        splits = self.handle.description.splits
+        return wanted if wanted in splits else splits[0]
+
+    def size(self, split: str) -> int | None:
+        return wait_for(self.handle.size(split))
+
+    def tasks(self, split: str) -> Iterator[Task]:
+        size = self.size(split)
+        for index in count() if size is None else range(size):
+            yield wait_for(self.handle.task(split, index))
+
+    def play(self, packed: str) -> Play:
+        """Its methods must be awaited through `there`."""
+        return Play(self.handle, msgspec.convert(json.loads(packed), Task))
+
+    def no_group_rewards(self, where: str) -> None:
+        if self.handle.description.has_group_rewards:
+            raise UsageError(f"{self.name} has group rewards, and {where} scores one episode at a time.")
+
+
+def pack_task(task: Task) -> str:
+    """As text, since a dataset would give every row the same fields and types."""
+    return json.dumps(plain(task))
+
+
+async def there(call: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, _background_loop()))
+
+
+def close(play: Play) -> None:
+    _background_loop().call_soon_threadsafe(play.close)
+
+
+def _show(line: bytes) -> None:
+    print(line.decode(errors="replace"), end="", file=sys.stderr)
