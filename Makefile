@@ -6,7 +6,7 @@ BIN := .venv/bin
 FIND_LINKS := $(or $(UV_FIND_LINKS),$(PIP_FIND_LINKS),$(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null))
 INSTALL := $(UV) pip install --python .venv $(addprefix --find-links ,$(FIND_LINKS))
 
-.PHONY: install smoke test test-fast lint constraints
+.PHONY: install smoke test test-fast lint constraints push-private push-public pull
 
 install: .venv/.installed
 
@@ -27,6 +27,20 @@ lint: install
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group peers \
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+
+# Checked before anything is installed.
+ifneq ($(filter push-private push-public,$(MAKECMDGOALS)),)
+$(if $(ENV_ID),,$(error ENV_ID is missing. Name the module, as in: make $(MAKECMDGOALS) ENV_ID=wordle))
+endif
+ifneq ($(filter pull,$(MAKECMDGOALS)),)
+$(if $(ENV_SLUG),,$(error ENV_SLUG is missing. Name the module on the hub, as in: make pull ENV_SLUG=will/wordle))
+endif
+
+push-private push-public: install
+	$(BIN)/envyard push "$$ENV_ID" --$(@:push-%=%)
+
+pull: install
+	$(BIN)/envyard pull "$$ENV_SLUG"
 
 .venv/.installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv

@@ -14,6 +14,7 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.hub.find import Module, find
 from envyard.hub.mixes import is_mix, read_mix
+from envyard.hub.pull import origin_of
 from envyard.policies.choose import default_model, endpoint_for
 from envyard.rollout.options import LIVE, EnvLike, ModelLike, Options, check_number, given_fields
 from envyard.runs.metadata import Metadata
@@ -62,7 +63,11 @@ def begun(run: Metadata, module: Module | None) -> Metadata:
         "python": sys.version.split()[0],
         "env_version": module.version() if module else None,
         "env_source": module.source if module else None,
+        "env_origin": origin_of(module) if module else None,
     }
+    for label, member in run.mix.items():
+        if origin := origin_of(find(member.name)):
+            versions[f"env_origin:{label}"] = origin
     date = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     return replace(run, env_path=module.root if module else None, date=date, version_info=versions)
 

@@ -1,0 +1,89 @@
+"""`envyard push`."""
+
+import os
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from envyard.audit.check import check
+from envyard.cli.support import json_object, run_command
+from envyard.core.errors import UsageError
+from envyard.hub.contents import refuse_keys
+from envyard.hub.find import Module, find
+from envyard.hub.push import RUN_FILES, push_module, push_run, saved_runs
+from envyard.hub.staging import carry_envyard, copy_module
+from envyard.rollout.options import load_dotenv
+from envyard.ui.findings import show_report
+from envyard.ui.progress import show_notices
+from envyard.ui.text import printable
+
+
+def push_command(
+    name: str,
+    /,
+    *,
+    private: bool = False,
+    public: bool = False,
+    dry_run: bool = False,
+    no_runs: bool = False,
+    no_check: bool = False,
+    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    step_timeout: float = 60.0,
+) -> int:
+    """Check a module, and publish it and its saved runs on the Prime hub.
+
+    Args:
+        name: The module's name or folder.
+        private: Only you, or your team, can see it. Give this or --public.
+        public: Anyone can see it, and its runs.
+        dry_run: Check it and list the files, but upload nothing.
+        no_runs: Leave out the saved runs.
+        no_check: Skip `envyard check`, for a module that cannot run here.
+        env_args: The module's arguments for the check, as a JSON object.
+        step_timeout: The check's limit on a call into the environment, in seconds. By default 60.
+    """
+    if private == public:
+        raise UsageError("Say who may see the module: give either --private or --public.")
+    load_dotenv()
+    module, args = find(name), json_object(env_args, "-a")
+    runs = [] if no_runs else saved_runs(module)
+    run_files = [run / file for run in runs for file in RUN_FILES]
+    with tempfile.TemporaryDirectory(prefix="envyard-") as scratch, show_notices():
+        copy = copy_module(module, Path(scratch))
+        refuse_keys(run_files, "Remove that run, or give --no-runs.")
+        if not (no_check or _passes_check(module, args, step_timeout)):
+            return 1
+        carry_envyard(copy, resolve=not dry_run)
+        if dry_run:
+            files = sorted(
+                path.relative_to(copy.root) for path in Path(copy.root).rglob("*") if path.is_file()
+            )
+            print(printable("\n".join([*map(str, files), *map(os.path.relpath, run_files)])))
+            return 0
+        slug, is_new = push_module(copy, public)
+        seen_by = "public" if public else "private"
+        print(
+            printable(f"Pushed {slug}@{copy.version()} ({seen_by})." if is_new else f"{slug} is up to date.")
+        )
+        for run in runs:
+            if push_run(run, slug, public):
+                print(printable(f"Pushed the run {os.path.relpath(run)}."))
+    return 0
+
+
+def _passes_check(module: Module, args: dict[str, Any] | None, step_timeout: float) -> bool:
+    """A copy, in an empty folder, so that a file which stays behind is missed now."""
+    with tempfile.TemporaryDirectory(prefix="envyard-") as empty:
+        copy = copy_module(module, Path(empty))
+        try:
+            with chdir("." if args else empty):  # arguments may name files here
+                report = run_command(check(copy.root, args, step_timeout))
+        except UsageError as error:
+            raise UsageError(f"A copy of the files to push fails its check. {error}") from None
+    passed = all(finding.severity != "error" for finding in report.findings)
+    print(show_report(report) + "\nNothing was uploaded." * (not passed), file=sys.stderr)
+    return passed

@@ -1,0 +1,124 @@
+"""Installing a module: its files go to a folder of their own, and its requirements to a venv."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import dumps
+from envyard.hub import git
+from envyard.hub.find import Module, at, canonical, find, find_named, is_entry
+from envyard.hub.pull import SLUG, download, folder_name
+from envyard.hub.records import RECORD, Record, modules_dir, recorded_names
+from envyard.hub.requirements import split_requirement
+from envyard.hub.venvs import interpreter_for, run_uv
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+
+
+def install(source: str) -> Module:
+    """It takes the place of an installed module of the same name, but only once all has gone well."""
+    home = modules_dir()
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=home) as scratch:
+            new = Path(scratch, "new").resolve()
+            new.mkdir()
+            root, origin = _fetch(source, new)
+            module = at(root, "installed")
+            if module is None or not any(map(is_entry, module.sources())):
+                raise UsageError(f"{source} is no module: it has neither a load_environment nor a taskset.")
+            # A wheel's metadata is looked up by its name, which need not be that of its package.
+            wheel = (
+                next(iter(metadata.distributions(path=[str(root)])), None)
+                if root.is_relative_to(new)
+                else None
+            )
+            module = replace(module, name=wheel.name if wheel else module.name, origin=origin)
+            name = canonical(module.project().get("name") or module.name)
+            if not _NAME.fullmatch(name):
+                raise UsageError(f'"{name}" cannot name a module. Use letters, digits, - and _.')
+            interpreter_for(module)
+            place = root.relative_to(new) if root.is_relative_to(new) else root
+            (new / RECORD).write_bytes(dumps(Record(origin, str(place))))
+            if (home / name).exists():
+                os.replace(home / name, Path(scratch, "old"))
+            os.replace(new, home / name)
+    except OSError as error:
+        raise UsageError(f"Cannot install into {home}: {error}. Set ENVYARD_HOME to move it.") from None
+    return replace(module, name=name, root=str(home / name / place))
+
+
+def uninstall(name: str) -> None:
+    """The folder of an editable module is the user's, and stays."""
+    if canonical(name) not in recorded_names():
+        if _NAME.fullmatch(canonical(name)) and (other := find_named(name)):
+            raise UsageError(f"{other.name} is in {other.root}, and `envyard install` did not put it there.")
+        raise UsageError.unknown("installed module", name, recorded_names())
+    shutil.rmtree(modules_dir() / canonical(name))
+
+
+def _fetch(source: str, into: Path) -> tuple[Path, str]:
+    """Where the module's files are, and the exact name of what they came from."""
+    path = Path(source).expanduser()
+    if repository := git.parse(source):
+        folder, commit = git.check_out(repository, into)
+        return folder, repository.at(commit)
+    if re.match(r"https?://", source):
+        return _unpack(source, into)[0], re.sub(r"(?<=://)[^/]*@|\?.*", "", source)
+    if source.endswith((".whl", ".tar.gz")) and path.is_file():
+        checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+        return _unpack(str(path.resolve()), into)[0], f"{path.name}#sha256={checksum}"
+    is_path = source.endswith((".py", ".whl", ".tar.gz")) or source.startswith(
+        (".", "~", "/", "environments/")
+    )
+    # The names of our own modules are never sent to a registry.
+    named = find_named(source) if _NAME.fullmatch(canonical(source)) else None
+    if is_path or at(path, "path") or (named and named.source != "installed"):
+        root = Path(find(path.resolve() if at(path, "path") else source).root)
+        return root, f"{root} (editable)"
+    if SLUG.fullmatch(source):
+        return into / folder_name(source), download(source, into / folder_name(source))
+    return _unpack(_checked_requirement(source), into)
+
+
+def _checked_requirement(source: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        Requirement(source)
+    except InvalidRequirement:
+        raise UsageError(
+            f'"{source}" is not a folder or a wheel that exists, a git URL, OWNER/NAME or a name on PyPI.'
+        ) from None
+    if split_requirement(source)[0] == "envyard":
+        raise UsageError("envyard is not a module, and is not on PyPI.")
+    return source
+
+
+def _unpack(wanted: str, into: Path) -> tuple[Path, str]:
+    """One distribution without its requirements, among which may be envyard and other modules."""
+    files = into / ".files"
+    command = (
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-sources",
+        "--link-mode=copy",
+        "--python",
+        sys.executable,
+    )
+    run_uv(f"{wanted} could not be installed", into, *command, "--target", str(files), "--", wanted)
+    found = next(iter(metadata.distributions(path=[str(files)])), None)
+    if found is None:
+        raise UsageError(f"{wanted} names nothing to install on this machine.")
+    folder, pin = into / re.sub(r"\W", "_", found.name.lower()), f"{found.name}=={found.version}"
+    return files.rename(folder), pin

@@ -1,0 +1,119 @@
+"""A new module that works as it stands."""
+
+import importlib.util
+import keyword
+import re
+from pathlib import Path
+from typing import Literal
+
+from envyard.core.errors import UsageError
+from envyard.hub.find import canonical, find_named
+
+Kind = Literal["single", "multi", "tool", "gym"]
+
+_REWARDS = {
+    "single": "The reward, `correct`, is 1 for the right sum.",
+    "multi": "The reward, `correct`, is 1 for finding the number in time.",
+    "tool": "The reward, `correct`, is 1 for the right total.\n"
+    "`total_tool_calls` and `tool_errors` count the calls.",
+    "gym": "The reward is 1 at the goal, and a step away from it ends the episode.\n"
+    "The metrics are `steps`, `invalid_actions` and `terminated`.",
+}
+
+_PYPROJECT = """\
+[project]
+name = "{name}"
+version = "0.1.0"
+description = "{description}"
+readme = "README.md"
+requires-python = ">=3.11"
+dependencies = ["envyard"]
+
+[build-system]
+requires = ["hatchling>=1.27"]
+build-backend = "hatchling.build"
+
+[tool.hatch.build]
+only-include = ["{stem}.py"]
+"""
+
+_README = """\
+# {name}
+
+{description}.
+
+```sh
+envyard eval {name} -m oracle -n 5
+envyard check {name}
+pytest environments/{stem}
+```
+
+| Argument | Default | Meaning |
+|---|---|---|
+| `num_eval_examples` | `50` | Tasks in `eval`. |
+{seed}
+{rewards}
+`forfeit` is 1 if the episode hung or crashed on the model's words.
+"""
+
+_TEST = """\
+from pathlib import Path
+
+import envyard as ey
+
+MODULE = Path(__file__).parent
+
+
+def test_the_oracle_passes():
+    summary = ey.evaluate(MODULE, "oracle", num_examples=10, save=False).summary
+    assert (summary.scored, summary.avg_reward) == (10, 1)
+
+
+def test_giving_up_earns_nothing():
+    summary = ey.evaluate(MODULE, lambda messages: "I give up.", num_examples=10, save=False).summary
+    assert (summary.scored, summary.avg_reward) == (10, 0)
+"""
+
+
+def scaffold(name: str, kind: Kind) -> Path:
+    """Write the module under ./environments, and give its folder."""
+    name = _checked(name)
+    stem = name.replace("-", "_")
+    source = (Path(__file__).with_name("templates") / f"{kind}.py").read_text(encoding="utf-8")
+    fields = {
+        "name": name,
+        "stem": stem,
+        "description": source.partition("\n")[0].strip('".'),
+        "rewards": _REWARDS[kind],
+        "seed": "| `seed` | `0` | Chooses the tasks. |\n" * (kind != "gym"),
+    }
+    files = {
+        f"{stem}.py": source,
+        f"test_{stem}.py": _TEST,
+        "pyproject.toml": _PYPROJECT.format(**fields),
+        "README.md": _README.format(**fields),
+    }
+    folder = Path("environments", stem)
+    try:
+        folder.mkdir(parents=True)
+        for file, text in files.items():
+            (folder / file).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot create {folder}: {error.strerror}.") from None
+    return folder
+
+
+def _checked(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_-]{0,98}[A-Za-z0-9])?", text):
+        raise UsageError(
+            f'"{text}" cannot name a module. Use letters, digits, - and _, '
+            "with a letter first and no - or _ last."
+        )
+    name, found = canonical(text), find_named(text)
+    if found and found.source == "local":
+        raise UsageError(f"{found.root} exists already. Choose another name, or remove it.")
+    stem = name.replace("-", "_")
+    # Verifiers imports a module by its name, and would get the other package.
+    if keyword.iskeyword(stem) or stem == "verifiers" or (not found and importlib.util.find_spec(stem)):
+        raise UsageError(f'"{stem}" means something else in Python. Choose another name, such as {name}-env.')
+    return name

@@ -1,0 +1,172 @@
+"""A copy of a module that installs and runs with no checkout of envyard.
+
+    _carried/src/envyard      the part of envyard that plays episodes
+    _carried/environments/    the modules that it builds on
+
+The wheel has that folder under a name of its own, and a .pth file that puts it last on the path. So any
+number of such wheels share a venv, and an envyard that is really installed there comes first.
+"""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from envyard.core.errors import UsageError
+from envyard.hub.contents import publishable
+from envyard.hub.find import CARRIED, DEFERRED, PACKAGE, Module, at, modules_in, read_toml
+from envyard.hub.requirements import extras, requirements, siblings, split_requirement, verifiers_api
+from envyard.hub.venvs import NEVER_ENVYARD, run_uv
+
+RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
+_TOP = ("__init__.py", "_version.py", "bridges/__init__.py")
+_PARTS = ("core", "data", "grading", "hub", "policies", "rollout", "runs", "workers", "bridges/verifiers")
+
+
+def copy_module(module: Module, into: Path) -> Module:
+    """The module and those that it builds on, with only the files that the hub would keep."""
+    root = Path(module.root)
+    if not (root / "pyproject.toml").is_file() or module.top == root:
+        raise UsageError(
+            f"{module.name} is not a folder with a pyproject.toml beside its code. `envyard init` makes one."
+        )
+    for key in {"name", "version"} - module.project().keys():
+        raise UsageError(f"{root / 'pyproject.toml'} needs a {key} under [project].")
+    folder = into / root.name
+    _copy(publishable(module), root, folder)
+    # A module that was pulled carries its siblings, and no longer lists them.
+    for other in (*siblings(module), *modules_in(root / CARRIED / "environments", "local")):
+        base = Path(other.root)
+        place = folder / CARRIED / "environments" / other.name.replace("-", "_")
+        _copy(publishable(other), *((base, place) if base.is_dir() else (base.parent, place.parent)))
+    copy = at(folder, "path")
+    if copy is None:
+        raise UsageError(f"{module.entry} would be left out. Take it out of the module's .gitignore.")
+    return copy
+
+
+def carry_envyard(copy: Module, resolve: bool = True) -> None:
+    """Add envyard, and a pyproject.toml that does not name it. Without `resolve`, no registry is asked."""
+    folder, carried = Path(copy.root), Path(copy.root, CARRIED)
+    if verifiers_api(copy) and not any(b"envyard" in file.read_bytes() for file in copy.sources()):
+        return  # Verifiers' own kind goes as it is
+    needed = [line for line in requirements(copy) if line not in RUNTIME]
+    parts = [
+        file for part in _PARTS for file in (PACKAGE / part).rglob("*.py") if file.parent.name != "templates"
+    ]
+    _copy([*(PACKAGE / name for name in _TOP), *parts], PACKAGE, carried / "src/envyard")
+    _write_toml(carried / "pyproject.toml", {"project": {"optional-dependencies": extras()}})
+    private = f"_{copy.top.stem}{CARRIED}"
+    (carried / "path.pth").write_text(f"{private}/src\n", encoding="utf-8")
+
+    file = folder / "pyproject.toml"
+    fields = read_toml(file.read_text(encoding="utf-8-sig"), file)
+    project = {k: v for k, v in fields["project"].items() if k not in ("license-files", "readme", "dynamic")}
+    if isinstance(project.get("license"), dict):  # it names a file that the hub drops
+        del project["license"]
+    if (folder / "README.md").is_file():
+        project["readme"] = "README.md"
+    apart = bool(needed) and resolve and not _fits_beside_verifiers(needed)
+    project["dependencies"] = RUNTIME + needed * (not apart)
+    project["optional-dependencies"] = {DEFERRED: needed} if apart else {}
+    shipped = {path.relative_to(folder).as_posix(): path.name for path in _shipped(copy)}
+    shipped |= {CARRIED: private, f"{CARRIED}/path.pth": f"{private}.pth"}
+    tools = {name: table for name, table in fields.get("tool", {}).items() if name not in ("hatch", "uv")}
+    wheel = {"bypass-selection": True, "force-include": shipped}
+    tables = {
+        "project": project,
+        "build-system": {"requires": ["hatchling>=1.27"], "build-backend": "hatchling.build"},
+        "tool": tools
+        | {"hatch": {"build": {"targets": {"wheel": wheel}}, "metadata": {"allow-direct-references": True}}},
+    }
+    _write_toml(file, tables)
+
+
+def install_into(module: Module, python: str) -> None:
+    """Install the module, complete with envyard, in another tool's venv."""
+    target = Path(python).expanduser().absolute()
+    if not target.exists():
+        raise UsageError(f"{python} does not exist. Name a venv, or its Python.")
+    with tempfile.TemporaryDirectory(prefix="envyard-") as scratch:
+        copy = copy_module(module, Path(scratch))
+        carry_envyard(copy)
+        fresh = ("--reinstall-package", copy.project()["name"])
+        failure = f"{module.name} could not be installed in {python}"
+        run_uv(failure, Path(scratch), "pip", "install", "--python", str(target), *fresh, "--", copy.root)
+
+
+def _shipped(copy: Module) -> list[Path]:
+    """The code, and the data folders beside it."""
+    left = re.compile(rf"tests?|test_.*|conftest\.py|setup\.py|docs|README\.md|pyproject\.toml|{CARRIED}")
+    return sorted(
+        path for path in copy.top.parent.iterdir() if path == copy.top or not left.fullmatch(path.name)
+    )
+
+
+def _fits_beside_verifiers(needed: list[str]) -> bool:
+    if any(split_requirement(line)[0] == "verifiers" for line in needed):
+        return True
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
+        for release in ("0.3.1", "0.4.0"):
+            Path(scratch, "in.txt").write_text(
+                "\n".join([*needed, f"verifiers=={release}"]), encoding="utf-8"
+            )
+            try:
+                command = (
+                    "pip",
+                    "compile",
+                    "--quiet",
+                    "--python",
+                    sys.executable,
+                    "--overrides",
+                    "overrides.txt",
+                )
+                run_uv(
+                    "The requirements could not be resolved",
+                    Path(scratch),
+                    *command,
+                    "in.txt",
+                    "-o",
+                    "out.txt",
+                )
+            except UsageError as error:
+                if "unsatisfiable" not in str(error):
+                    raise
+                return False
+    return True
+
+
+def _copy(files: list[Path], source: Path, target: Path) -> None:
+    for file in files:
+        place = target / file.relative_to(source)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, place)
+
+
+def _write_toml(file: Path, tables: dict[str, dict[str, Any]]) -> None:
+    file.write_text("\n".join(_table([name], table) for name, table in tables.items()), encoding="utf-8")
+
+
+def _table(path: list[str], table: dict[str, Any]) -> str:
+    lines = [
+        f"{_key(key)} = {_value(value)}\n" for key, value in table.items() if not isinstance(value, dict)
+    ]
+    own = [f"[{'.'.join(map(_key, path))}]\n{''.join(lines)}"] if lines else []
+    inner = [_table([*path, key], value) for key, value in table.items() if isinstance(value, dict)]
+    return "\n".join(filter(None, own + inner))
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,1 @@
+"""The modules that `envyard init` starts from, one for each kind."""
