@@ -1,0 +1,41 @@
+"""Running a module's `setup_environment`, which fetches what the module needs beyond packages."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from envyard.core.errors import UsageError
+from envyard.hub.find import Module
+from envyard.hub.load import _check_arguments, _import, explain
+from envyard.hub.venvs import interpreter_for
+
+_BOOT = "from envyard.hub.setup import main; main()"
+
+
+def set_up(module: Module, args: dict[str, Any]) -> int:
+    """Build the module's venv, and run its set-up there. Gives the exit code."""
+    request = json.dumps([msgspec.to_builtins(module), args])
+    return subprocess.run([interpreter_for(module), "-P", "-c", _BOOT, request]).returncode
+
+
+def main() -> None:
+    fields, args = json.loads(sys.argv[1])
+    module = msgspec.convert(fields, Module)
+    try:
+        function = getattr(_import(Path(module.entry)), "setup_environment", None)
+        if function is None and args:
+            raise UsageError(f"{module.name} has no setup_environment, so its set-up takes no arguments.")
+        if function is None:
+            print(f"{module.name} has its packages, and needs nothing more.")
+            return
+        _check_arguments(f"The set-up of {module.name}", function, args)
+        function(**args)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        print(f"envyard: {explain(error, module)}", file=sys.stderr)
+        sys.exit(2)
