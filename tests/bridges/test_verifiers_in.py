@@ -121,6 +121,34 @@ def test_v0_faults_are_errors_and_a_rewritten_prompt_is_shown_as_it_is(endpoint)
     assert (broken.reward, broken.error.error) == (None, "ZeroDivisionError")
 
 
+HANGS = """
+import classic
+
+class Slow(classic.Guess):
+    async def env_response(self, messages, state, **kwargs):
+        while state["answer"] == "2":
+            pass
+        return await super().env_response(messages, state)
+
+def load_environment():
+    import verifiers as vf
+
+    return Slow(dataset=classic.rows(), rubric=vf.Rubric([classic.mistakes]), max_turns=2)
+"""
+
+
+@pytest.mark.slow
+def test_a_v0_module_that_builds_on_an_installed_one_hangs_alone(endpoint):
+    assert cli("install", CLASSIC).returncode == 0
+    Path("hangs.py").write_text('# /// script\n# dependencies = ["classic", "verifiers"]\n# ///' + HANGS)
+    rollouts = endpoint.play("hangs.py", lambda _: "no", step_timeout=3).rollouts
+    assert [(r.reward, r.error and r.error.error) for r in rollouts] == [
+        (1, None),
+        (None, "StepTimeout"),
+        (1, None),
+    ]
+
+
 @pytest.mark.slow
 def test_v1_rewards_and_metrics_equal_those_of_vf_eval(endpoint):
     endpoint.play(MODERN, in_full(second_try), output_dir="run", save=True)

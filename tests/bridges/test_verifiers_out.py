@@ -77,6 +77,14 @@ def test_vf_eval_runs_a_bundled_module_that_builds_on_another(endpoint):
     assert len({rollout.reward for rollout in ours}) > 1
 
 
+@pytest.mark.slow
+def test_a_release_that_scores_episodes_singly_refuses_group_rewards(endpoint):
+    module = Path(write_module(AWKWARD, "awkward"))
+    with pytest.raises(AssertionError, match="awkward has group rewards"):
+        vf_eval("0.4.0", "awkward", endpoint.url, paths=[module.parent], args={"group": True})
+    assert endpoint.bodies == []
+
+
 def test_without_verifiers_a_direct_call_says_what_to_do_and_the_module_is_as_it_was(monkeypatch):
     monkeypatch.syspath_prepend(Path(write_module(AWKWARD, "direct")).parent)
     import direct

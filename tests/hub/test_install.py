@@ -148,8 +148,19 @@ def test_a_name_on_an_index_is_pinned_and_our_own_names_are_never_asked_for(monk
         assert origin_in_a_run("puzzles") == "puzzles==1.1"
         install("puzzles<1.1")
         assert origin_in_a_run("puzzles") == "puzzles==1.0"
+        install("puzzles")
         install("vb-wordle-proxy")
-        for source in ("envyard", "./missing", "missing.whl", "environments/missing", "not a name", ""):
+        install("vb-wordle-proxy")
+        install(wheel("mine", "1.0", DOUBLING))
+        for source in (
+            "envyard",
+            "mine",
+            "./missing",
+            "missing.whl",
+            "environments/missing",
+            "not a name",
+            "",
+        ):
             done = cli("install", source)
             assert (done.returncode, "Traceback" in done.stderr) == (2, False), source
         assert {path for _, path, _ in index.requests if "simple" in path} == {"/simple/puzzles/"}

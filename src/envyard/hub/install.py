@@ -79,14 +79,23 @@ def _fetch(source: str, into: Path) -> tuple[Path, str]:
     is_path = source.endswith((".py", ".whl", ".tar.gz")) or source.startswith(
         (".", "~", "/", "environments/")
     )
-    # The names of our own modules are never sent to a registry.
-    named = find_named(source) if _NAME.fullmatch(canonical(source)) else None
-    if is_path or at(path, "path") or (named and named.source != "installed"):
+    if is_path or at(path, "path") or _is_ours(source):
         root = Path(find(path.resolve() if at(path, "path") else source).root)
         return root, f"{root} (editable)"
     if SLUG.fullmatch(source):
         return into / folder_name(source), download(source, into / folder_name(source))
     return _unpack(_checked_requirement(source), into)
+
+
+def _is_ours(name: str) -> bool:
+    """Whether the name is of a module on this machine. A registry's package of that name is a stranger's."""
+    module = find_named(name, installed=False) if _NAME.fullmatch(canonical(name)) else None
+    origin = module and module.origin
+    if not origin or origin.endswith("(editable)"):
+        return module is not None
+    if not canonical(origin).startswith(f"{canonical(name)}=="):
+        raise UsageError(f"{name} is installed already, from {origin}. To replace it, name a source.")
+    return False
 
 
 def _checked_requirement(source: str) -> str:

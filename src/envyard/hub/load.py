@@ -16,7 +16,7 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import digest
 from envyard.hub.find import Module, find, put_on_path
-from envyard.hub.requirements import requirements
+from envyard.hub.requirements import requirements, siblings
 
 _loading_from: list[list[Path]] = []  # lets a module that is being loaded find its siblings by name
 
@@ -38,6 +38,9 @@ def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
 def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
     _loading_from.append(module.neighbours())
     try:
+        if b"verifiers" in Path(module.entry).read_bytes():
+            for other in siblings(module):  # which Verifiers' modules import, where ours call `load`
+                _put_on_path(other.top.parent)
         imported = _import(Path(module.entry))
         function = getattr(imported, "load_environment", None)
         function = getattr(function, "envyard_loader", function)  # under @entry_point
@@ -74,13 +77,17 @@ def explain(error: BaseException, module: Module) -> UsageError:
     )
 
 
+def _put_on_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that the module's neighbours shadow nothing
+        put_on_path.add(str(folder))
+        importlib.invalidate_caches()
+
+
 def _import(entry: Path) -> ModuleType:
     top = entry.parent if entry.name == "__init__.py" else entry
     name = top.name.removesuffix(".py").replace("-", "_").replace(".", "_")
-    if str(top.parent) not in sys.path:
-        sys.path.append(str(top.parent))  # last, so that the module's neighbours shadow nothing
-        put_on_path.add(str(top.parent))
-        importlib.invalidate_caches()
+    _put_on_path(top.parent)
     usual = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
     if usual is None or usual.origin != str(entry):
         name = f"{name}_{digest(str(entry))}"  # the plain name means something else here

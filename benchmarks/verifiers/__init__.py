@@ -1,0 +1,1 @@
+"""Every bundled module under every release of `vf-eval`."""
