@@ -38,6 +38,7 @@ def eval_command(
     step_timeout: float | None = None,
     memory_limit: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     token_budget: int | None = None,
     json: bool = False,
 ) -> int:
@@ -69,6 +70,7 @@ def eval_command(
         step_timeout: Seconds for one call into the environment. By default 300.
         memory_limit: Megabytes that a worker may add to the loaded module. By default 4096.
         workers: The most worker processes; 0 runs the environment in this process.
+        ray: Run the workers on the Ray cluster at HOST:PORT, or "auto". With --resume, "" runs them here.
         token_budget: Stop after about this many tokens, in and out.
         json: Print the summary as one JSON object.
     """
@@ -95,6 +97,7 @@ def eval_command(
         step_timeout=step_timeout,
         memory_limit=memory_limit,
         workers=workers,
+        ray=ray,
         token_budget=token_budget,
     )
     try:

@@ -28,7 +28,7 @@ async def open_environment(
         spec = Spec(source, args, run.cwd, [run.split], salt) if isinstance(source, Module) else source
         limits = Limits(run.step_timeout, run.memory_limit)
         try:
-            return await stack.enter_async_context(connect(spec, run.workers, limits, output))
+            return await stack.enter_async_context(connect(spec, run.workers, limits, output, run.ray))
         except EnvError as error:
             raise UsageError(f"{run.env_id}: {error}") from None
 

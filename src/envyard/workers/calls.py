@@ -18,6 +18,7 @@ class Call:
     spread: bool = False  # it would rather not share a worker
     alone: bool = False  # it must have a new process
     busy: float = 0.0  # seconds for which it held the worker
+    losses: int = 0  # the nodes of a cluster that were lost while they had it
 
 
 class EnvError(Exception):
@@ -43,6 +44,9 @@ class Revoked(Exception):
 
 class Site(Protocol):
     """A place where episodes run."""
+
+    async def start(self) -> None:
+        """Raises `UsageError` if the module does not load."""
 
     def run(self, call: Call) -> Awaitable[bytes]: ...
 

@@ -35,18 +35,27 @@ async def connect(
     workers: int | None,
     limits: Limits,
     output: Callable[[bytes], None],
+    ray: str | None = None,
 ) -> AsyncIterator[Handle]:
     """A live environment runs in this process, as with `workers=0`. `output` gets what workers print."""
     site: Site
-    if isinstance(source, Environment):
+    if ray:
+        if isinstance(source, Environment) or workers == 0:
+            raise UsageError(
+                "--ray needs a module that runs in workers. A live object, --workers 0 and an "
+                "environment with its own eval_runner all run in this process."
+            )
+        from envyard.workers.cluster.site import Cluster
+
+        site = Cluster(ray, source, limits, workers, output)
+    elif isinstance(source, Environment):
         site = InProcess(source)
     elif workers == 0:
         site = InProcess(_load_here(source))
     else:
         site = Pool(Launcher(source, interpreter_for(source.module), limits.seconds, output), limits, workers)
     try:
-        if isinstance(site, Pool):
-            await site.start()
+        await site.start()
         yield await Handle.open(site)
     finally:
         await site.close()

@@ -18,6 +18,9 @@ class InProcess:
         self._host = Host(env)
         self._closing: set[asyncio.Task[None]] = set()
 
+    async def start(self) -> None:
+        pass
+
     async def run(self, call: Call) -> bytes:
         call.worker = self
         await asyncio.sleep(0)  # or a run with no network would never see Ctrl-C

@@ -46,13 +46,17 @@ class Process:
 
 
 class Launcher:
-    def __init__(self, spec: Spec, python: str, timeout: float, output: Callable[[bytes], None]) -> None:
+    """The folder `scratch` is removed at the end, even if this process is killed."""
+
+    def __init__(
+        self, spec: Spec, python: str, timeout: float, output: Callable[[bytes], None], scratch: str = ""
+    ) -> None:
         self.forks = can_fork()
         self._spec, self._python, self._timeout = spec, python, timeout
         self._warned: set[str] = set()
         self._last_words = b""
         self._output = output
-        self._scratch = tempfile.mkdtemp(prefix="envyard-")
+        self._scratch = scratch or tempfile.mkdtemp(prefix="envyard-")
         self._keepers: dict[subprocess.Popen[bytes], threading.Thread] = {}
         self._links: set[Link] = set()
         self._template: Process | None = None

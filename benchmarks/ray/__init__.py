@@ -1,0 +1,1 @@
+"""The CPU that Ray adds to a step."""

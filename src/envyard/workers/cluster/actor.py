@@ -1,0 +1,150 @@
+"""What runs on a node: an ordinary pool, behind two calls that each carry a batch.
+
+A call of Ray's costs more than a step of most environments. So `submit` takes all that the run has to
+send, and `collect` waits for whatever has finished.
+"""
+
+import asyncio
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from envyard._version import __version__
+from envyard.core.errors import UsageError
+from envyard.hub.venvs import interpreter_for
+from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.workers.cluster.parcel import Parcel, unwrap
+from envyard.workers.host import pack, unpack
+from envyard.workers.launcher import Launcher
+from envyard.workers.pool import Pool
+from envyard.workers.worker import Limits
+
+HEARTBEAT = 5.0  # seconds after which `collect` returns, even with nothing
+
+
+class News(IntEnum):
+    """An item that is collected is (this, the call's number, its value, seconds busy)."""
+
+    DONE = 0
+    FAILED = 1
+    DISPLACED = 2
+    REVOKED = 3
+    PRINTED = 4
+    WARNED = 5
+
+
+class NodeActor:
+    def __init__(self) -> None:
+        self._pool: Pool | None = None
+        self._life = 0  # tells the calls of one `start` from those of another
+        self._scratch = ""
+        self._homes: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}  # the calls that opened episodes
+        self._news: list[tuple[int, int, Any, float]] = []
+        self._has_news = asyncio.Event()
+
+    async def start(
+        self, life: int, version: str, parcel: bytes, limits: Limits, cap: int | None, env: dict[str, str]
+    ) -> tuple[str, str | None]:
+        """Load the module. Gives this node's id, and why it failed if it did."""
+        import ray
+
+        node = ray.get_runtime_context().get_node_id()
+        if version != __version__:
+            return node, f"It has envyard {__version__}, and the run {version}. Install the same on both."
+        await self.stop()
+        os.environ.update(env)
+        loop = asyncio.get_running_loop()
+
+        def tell(news: News, value: Any) -> None:
+            loop.call_soon_threadsafe(self._tell, news, 0, value)
+
+        logging.getLogger("envyard").handlers = [_Relay(partial(tell, News.WARNED))]
+        try:
+            self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="envyard-"))
+            spec = await asyncio.to_thread(unwrap, unpack(parcel, Parcel), Path(self._scratch))
+            python = await asyncio.to_thread(interpreter_for, spec.module)
+            launcher = Launcher(spec, python, limits.seconds, partial(tell, News.PRINTED), self._scratch)
+            self._pool = Pool(launcher, limits, cap)
+            await self._pool.start()
+        except (UsageError, OSError) as error:
+            await self.stop()
+            return node, str(error)
+        self._life = life
+        return node, None
+
+    async def submit(self, life: int, calls: list[tuple[Any, ...]]) -> None:
+        """Each is its number, that of the call which opened its episode, and the fields of a `Call`."""
+        pool = self._current(life)
+        for number, home, op, payload, *rest in calls:
+            if not number:
+                opener, opening = self._homes.pop(home, (None, None))
+                if opener and opening:
+                    opening.cancel()
+                    if opener.worker:
+                        pool.release(opener.worker, Call(op, payload, opener.worker))
+                continue
+            call = Call(op, payload, self._homes[home][0].worker if home else None, *rest)
+            future = asyncio.ensure_future(pool.run(call))
+            if call.opens:
+                self._homes[number] = call, future
+            future.add_done_callback(partial(self._finished, number, call))
+
+    async def collect(self, life: int) -> list[tuple[int, int, Any, float]]:
+        self._current(life)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HEARTBEAT):
+                await self._has_news.wait()
+        self._current(life)
+        return self._take_news()
+
+    async def stop(self) -> list[tuple[int, int, Any, float]]:
+        """Close the episodes and end the workers. Gives the last news."""
+        pool, self._pool, self._life = self._pool, None, 0
+        if pool:
+            await pool.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._homes.clear()
+        await asyncio.sleep(0)
+        return self._take_news()
+
+    def _current(self, life: int) -> Pool:
+        if life != self._life or self._pool is None:
+            raise RuntimeError("The actor has been restarted.")
+        return self._pool
+
+    def _finished(self, number: int, call: Call, future: "asyncio.Future[bytes]") -> None:
+        error = Displaced("The episode was closed.", False) if future.cancelled() else future.exception()
+        if error is None:
+            self._tell(News.DONE, number, future.result(), call.busy)
+        elif isinstance(error, EnvError):
+            self._tell(News.FAILED, number, (pack(error.failure), error.exhausted), call.busy)
+        elif isinstance(error, Revoked):
+            self._tell(News.REVOKED, number, None)
+        else:
+            self._homes.pop(number, None)
+            self._tell(News.DISPLACED, number, (str(error), getattr(error, "suspect", False)))
+
+    def _tell(self, news: News, number: int, value: Any, busy: float = 0.0) -> None:
+        self._news.append((int(news), number, value, busy))
+        self._has_news.set()
+
+    def _take_news(self) -> list[tuple[int, int, Any, float]]:
+        news, self._news = self._news, []
+        self._has_news.clear()
+        return news
+
+
+class _Relay(logging.Handler):
+    def __init__(self, tell: Callable[[str], object]) -> None:
+        super().__init__(logging.WARNING)
+        self._tell = tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._tell(record.getMessage())

@@ -1,0 +1,119 @@
+"""The run's end of one pool on a node, from its start until its actor is lost."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from envyard.core.types import Failure
+from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.workers.cluster.actor import News
+from envyard.workers.host import unpack
+
+MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
+
+_SILENCE = 60.0  # seconds after which an actor counts as hung
+_LOST = "The Ray actor that held this episode was lost."
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    """Where an episode lives: the pool, and the number of the call that opened it there."""
+
+    pool: "RemotePool"
+    number: int
+
+
+class RemotePool:
+    def __init__(self, actor: Any, life: int, node: str, hear: Callable[[News, Any], None]) -> None:
+        self.actor, self.node = actor, node
+        self.is_lost = self.is_hung = self.is_closing = False
+        self._life, self._hear = life, hear
+        self._loop = asyncio.get_running_loop()
+        self._numbers = count(1)
+        self._waiting: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}
+        self._episodes: set[int] = set()
+        self._outbox: list[tuple[Any, ...]] = []
+        self._sending: asyncio.Future[None] | None = None
+
+    @property
+    def load(self) -> int:
+        return len(self._waiting) + len(self._episodes)
+
+    def send(self, call: Call, future: "asyncio.Future[bytes]") -> None:
+        if self.is_lost:
+            future.set_exception(Displaced(_LOST, suspect=False))
+            return
+        number, home = next(self._numbers), call.worker.number if call.worker else 0
+        self._waiting[number] = call, future
+        if call.opens:
+            call.worker = Home(self, number)
+            self._episodes.add(number)
+        options = call.stands_for, call.opens, call.replay_cost, call.spread, call.alone
+        self._post((number, home, call.op, call.payload, *options))
+
+    def release(self, home: Home, farewell: Call) -> None:
+        self._episodes.discard(home.number)
+        self._post((0, home.number, farewell.op, farewell.payload))
+
+    async def listen(self) -> None:
+        """Pass on the actor's news. Returns when it is lost, having told its calls to go elsewhere."""
+        try:
+            while not (self.is_lost or self.is_hung):
+                collecting = asyncio.wrap_future(self.actor.collect.remote(self._life).future())
+                # In short waits, so that this process's being busy or suspended does not count as silence.
+                for _ in range(10):
+                    if not collecting.done():
+                        await asyncio.wait([collecting], timeout=_SILENCE / 10)
+                self.is_hung = not collecting.done()
+                collecting.cancel()
+                if not self.is_hung:
+                    self.deliver(collecting.result())
+        except Exception:  # Ray has many for a lost actor
+            pass
+        self.is_lost = True
+        for call, future in self._waiting.values():
+            call.losses += 1
+            fatal = EnvError(Failure("WorkerLost", f"{MAX_LOSSES} Ray actors were lost under this call."))
+            if not future.done():
+                future.set_exception(fatal if call.losses >= MAX_LOSSES else Displaced(_LOST, suspect=False))
+
+    def deliver(self, batch: list[tuple[int, int, Any, float]]) -> None:
+        for news, number, value, busy in batch:
+            if not number:
+                self._hear(News(news), value)
+                continue
+            call, future = self._waiting.pop(number)
+            call.busy = busy
+            if news == News.DISPLACED:
+                self._episodes.discard(number)
+            if future.done():
+                continue
+            if news == News.DONE:
+                future.set_result(value)
+            elif news == News.FAILED:
+                future.set_exception(EnvError(unpack(value[0], Failure), exhausted=value[1]))
+            else:
+                future.set_exception(Revoked() if news == News.REVOKED else Displaced(*value))
+
+    async def drain(self) -> None:
+        while (self._outbox or self._sending) and not self.is_lost:
+            await asyncio.sleep(0.002)
+
+    def _post(self, item: tuple[Any, ...]) -> None:
+        if not self._outbox and not self._sending:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(item)
+
+    def _flush(self) -> None:
+        """One batch is on its way at a time: that keeps their order, and lets the next one grow."""
+        if self._outbox and not self._sending and not self.is_lost:
+            batch, self._outbox = self._outbox, []
+            self._sending = asyncio.wrap_future(self.actor.submit.remote(self._life, batch).future())
+            self._sending.add_done_callback(self._sent)
+
+    def _sent(self, sending: "asyncio.Future[None]") -> None:
+        self._sending = None
+        self.is_lost |= sending.cancelled() or sending.exception() is not None
+        self._flush()

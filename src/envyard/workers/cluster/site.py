@@ -1,0 +1,208 @@
+"""Episodes spread over a Ray cluster, with an actor on each node. Ray restarts those that are lost."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from envyard._version import __version__
+from envyard.core.errors import UsageError
+from envyard.core.types import Failure, T
+from envyard.workers.calls import Call, EnvError
+from envyard.workers.cluster.actor import News, NodeActor
+from envyard.workers.cluster.parcel import wrap
+from envyard.workers.cluster.reach import join
+from envyard.workers.cluster.remote import Home, RemotePool
+from envyard.workers.host import pack
+from envyard.workers.wire import Spec
+from envyard.workers.worker import Limits
+
+log = logging.getLogger("envyard")
+
+_JOIN_SECONDS = 60.0
+_STRAGGLER_SECONDS = 30.0  # for which the run waits for the other nodes, once one is ready
+_LOOK_SECONDS = 5.0  # between looks for new nodes
+_START_ATTEMPTS = 20
+# No CPU, or a trainer's own actors could be kept waiting. But Ray places at random what asks for nothing.
+_RESERVED = {"num_cpus": 0, "memory": 2**20}
+_SHARED_VARIABLES = ("PYTHONHASHSEED", "ENVYARD_START_METHOD")
+
+
+class Cluster:
+    def __init__(
+        self, address: str, spec: Spec, limits: Limits, cap: int | None, output: Callable[[bytes], None]
+    ) -> None:
+        self._address, self._spec, self._limits, self._cap = address, spec, limits, cap
+        self._output = output
+        self._loop = asyncio.get_running_loop()
+        self._lives = count(1)
+        self._cpus: dict[str, float] = {}  # of each node that has been given an actor
+        self._hosts: dict[str, str] = {}
+        self._actors: list[Any] = []
+        self._pools: list[RemotePool] = []  # those that are ready, the least recently chosen first
+        self._keepers: set[asyncio.Task[None]] = set()
+        self._scout: asyncio.Task[None] | None = None
+        self._backlog: deque[tuple[Call, asyncio.Future[bytes]]] = deque()
+        self._faults: list[str] = []
+        self._warned: set[str] = set()
+
+    async def start(self) -> None:
+        try:
+            self._ray = await asyncio.wait_for(_in_thread(lambda: join(self._address)), _JOIN_SECONDS)
+        except TimeoutError:
+            raise UsageError(
+                f"The Ray cluster at {self._address} did not let this process join in {_JOIN_SECONDS:g} s. "
+                "Run envyard on a machine that is one of its nodes."
+            ) from None
+        self._parcel = self._ray.put(pack(wrap(self._spec)))
+        await self._hire()
+        if not self._keepers:
+            raise UsageError(f"No node of the Ray cluster at {self._address} has a CPU to offer.")
+        while self._keepers and not self._pools:
+            await asyncio.sleep(0.01)
+        deadline = self._loop.time() + _STRAGGLER_SECONDS
+        while len(self._pools) < len(self._keepers) and self._loop.time() < deadline:
+            await asyncio.sleep(0.01)
+        if not self._keepers:
+            raise UsageError(self._faults[0])
+        self._scout = asyncio.create_task(self._look_for_nodes())
+        for fault in self._faults:
+            self._warn(f"{fault} The run goes on without that node.")
+
+    def run(self, call: Call) -> Awaitable[bytes]:
+        future: asyncio.Future[bytes] = self._loop.create_future()
+        if call.worker:
+            call.worker.pool.send(call, future)
+        elif self._pools:
+            self._least_loaded().send(call, future)
+        else:
+            self._backlog.append((call, future))
+            self._loop.call_later(self._limits.seconds if self._keepers else 0, self._give_up, call, future)
+        return future
+
+    def release(self, worker: Home, farewell: Call) -> None:
+        worker.pool.release(worker, farewell)
+
+    async def close(self) -> None:
+        async def stop(pool: RemotePool) -> None:
+            with suppress(Exception):
+                async with asyncio.timeout(self._limits.seconds + 5):
+                    await pool.drain()
+                    pool.is_closing = True
+                    pool.deliver(await pool.actor.stop.remote())
+
+        try:
+            await asyncio.gather(*map(stop, list(self._pools)))
+        finally:
+            for task in (*self._keepers, self._scout):
+                if task:
+                    task.cancel()
+            for actor in self._actors:
+                self._ray.kill(actor)
+
+    def _least_loaded(self) -> RemotePool:
+        """By node, since an actor may be restarted beside another."""
+        loads: Counter[str] = Counter()
+        for pool in self._pools:
+            loads[pool.node] += pool.load
+        best = min(self._pools, key=lambda p: ((loads[p.node] + 1) / self._cpus.get(p.node, 0.01), p.load))
+        self._pools.remove(best)
+        self._pools.append(best)
+        return best
+
+    def _give_up(self, call: Call, future: "asyncio.Future[bytes]") -> None:
+        if (call, future) in self._backlog and not future.done():
+            why = f"The Ray cluster has no node left that can run the module. {' '.join(self._faults[-1:])}"
+            future.set_exception(EnvError(Failure("WorkerLost", why.strip())))
+
+    async def _look_for_nodes(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(Exception):  # the head may be away for a while
+                await self._hire()
+
+    async def _hire(self) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        for node in await _in_thread(self._ray.nodes):
+            name, cpus = node["NodeID"], node["Resources"].get("CPU", 0)
+            self._hosts[name] = node["NodeManagerAddress"]
+            if node["Alive"] and cpus and name not in self._cpus:
+                self._cpus[name] = cpus
+                place = NodeAffinitySchedulingStrategy(name, soft=True)
+                kind = self._ray.remote(**_RESERVED, max_restarts=-1, scheduling_strategy=place)(NodeActor)
+                self._actors.append(kind.remote())
+                keeper = asyncio.create_task(self._keep(self._actors[-1], name))
+                self._keepers.add(keeper)
+                keeper.add_done_callback(self._keepers.discard)
+
+    async def _keep(self, actor: Any, node: str) -> None:
+        """Have a pool running in this actor, through all its restarts."""
+        while True:
+            life = next(self._lives)
+            node, fault = await self._start_pool(actor, life, node)
+            host = self._hosts.get(node, node)
+            if fault:
+                self._faults.append(f"On the Ray node {host}: {fault}")
+                if self._scout:
+                    self._warn(f"{self._faults[-1]} The run goes on without that node.")
+                self._ray.kill(actor)
+                return
+            pool = RemotePool(actor, life, node, self._hear)
+            self._pools.append(pool)
+            while self._backlog:
+                call, future = self._backlog.popleft()
+                if not future.done():
+                    pool.send(call, future)
+            await pool.listen()
+            self._pools.remove(pool)
+            if pool.is_closing:
+                return
+            log.warning("The Ray actor on %s was lost. Its episodes are being rebuilt.", host)
+            if pool.is_hung:
+                self._ray.kill(actor, no_restart=False)
+
+    async def _start_pool(self, actor: Any, life: int, node: str) -> tuple[str, str | None]:
+        shared = {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
+        arguments = life, __version__, self._parcel, self._limits, self._cap, shared
+        for _ in range(_START_ATTEMPTS):
+            try:
+                started: tuple[str, str | None] = await actor.start.remote(*arguments)
+                return started
+            except self._ray.exceptions.RayError as error:
+                said = str(error).strip().splitlines()[-1]
+                if not isinstance(error, self._ray.exceptions.ActorUnavailableError) and (
+                    isinstance(error, self._ray.exceptions.RayTaskError) or "envyard" in said
+                ):
+                    return node, f"{said}. Each node needs envyard {__version__} installed beside Ray."
+            await asyncio.sleep(3)
+        return node, said
+
+    def _hear(self, news: News, value: Any) -> None:
+        (self._output if news == News.PRINTED else self._warn)(value)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning("%s", text)
+
+
+def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
+    """Ray may never return, so the thread does not hold up the exit. There Ray also leaves SIGTERM alone."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
