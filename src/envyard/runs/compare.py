@@ -64,9 +64,14 @@ def compare(path_a: Path, path_b: Path, metric: str | None) -> Comparison:
         read_metadata(path)
     left_out: list[str] = []
     a, b = _task_means(path_a, "A", metric, left_out), _task_means(path_b, "B", metric, left_out)
-    shared = [task for task in a if task in b]
-    if not shared:
+    if a.keys().isdisjoint(b):
         raise UsageError(f"{path_a} and {path_b} have no scored task in common, so they cannot be compared.")
+    return compare_means(a, b, left_out)
+
+
+def compare_means(a: dict[str, float], b: dict[str, float], left_out: list[str]) -> Comparison:
+    """Of two runs' means by task id, of which some are shared."""
+    shared = [task for task in a if task in b]
     left_out += [
         f"{len(own) - len(shared)} tasks are scored only in {name}"
         for name, own in (("A", a), ("B", b))

@@ -50,7 +50,7 @@ def _values(group: list[Rollout], metric: str | None) -> list[float]:
     return [value for rollout in group if (value := rollout.value_of(metric)) is not None]
 
 
-def _slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
+def slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Each tag; and each environment at each difficulty, since one's level 3 is not another's."""
     yield from tags.items()
     if "difficulty" in tags and (where := [tags[name] for name in (MODULE, PART) if name in tags]):
@@ -110,7 +110,7 @@ class Tally:
         group = [rollout for rollout in self._open.pop(example_id) if rollout.reward is not None]
         if values := _values(group, self._metric):
             self._headline.add(values)
-            for tag in _slices(group[0].tags):
+            for tag in slices(group[0].tags):
                 self._by_tag[tag].add(values)
         self._passing.add(_values(group, self._pass_metric) if self._pass_metric else ())
         passes = [passed for r in group if (passed := self._about.passes(r, self._metric)) is not None]

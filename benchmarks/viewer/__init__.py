@@ -1,0 +1,1 @@
+"""How soon `envyard view` shows a large run."""

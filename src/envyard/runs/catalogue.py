@@ -1,0 +1,81 @@
+"""Finding the runs below a folder: ours, those that training saved, and `vf-eval`'s."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import loads
+from envyard.core.types import Rollout
+from envyard.runs.curves import SETTINGS
+from envyard.runs.foreign import TRACES, TRACES_SETTINGS, from_episode, from_result
+from envyard.runs.store import METADATA, RESULTS, read_metadata
+from envyard.runs.summary import Summary
+
+_NO_RUNS_IN = ("node_modules", "site-packages", "__pycache__")
+
+
+class Listing(NamedTuple):
+    path: Path
+    env: str
+    model: str
+    name: str
+    lines: str  # the name of the file that has its rollouts
+    decode: Callable[[bytes], Rollout]
+    is_foreign: bool = True
+    summary: Summary | None = None
+    training: Path | None = None  # the training run that saved it
+
+
+def find_runs(path: Path) -> tuple[list[Listing], list[str]]:
+    """The runs at or below a path, and why each of any others cannot be opened."""
+    path = path.expanduser()
+    path = path.parent if path.name in (METADATA, RESULTS, TRACES) else path
+    if not path.is_dir():
+        raise UsageError(f"{path} is not a folder.")
+    runs, refusals = [], []
+    for folder in _run_folders(path):
+        try:
+            runs.append(_listing(folder))
+        except UsageError as error:
+            refusals.append(str(error))
+    if not runs:
+        raise UsageError(refusals[0] if refusals else f"There is no run in or below {path}.")
+    return runs, refusals
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    for folder, below, files in os.walk(path):
+        below[:] = sorted(name for name in below if name[0] != "." and name not in _NO_RUNS_IN)
+        if TRACES in files or (RESULTS in files and METADATA in files):
+            yield Path(folder)
+
+
+def _listing(path: Path) -> Listing:
+    name = path.resolve().name
+    if (path / TRACES).exists():
+        fields = _fields(path / TRACES_SETTINGS) if (path / TRACES_SETTINGS).exists() else {}
+        env = fields.get("env", {}).get("taskset", {}).get("id") or name.partition("--")[0]
+        return Listing(
+            path, env, str(fields.get("model", "?")), name, TRACES, lambda b: from_episode(loads(b))
+        )
+    fields = _fields(path / METADATA)
+    if "format_version" not in fields:
+        env, model = fields.get("env_id") or fields.get("env") or "?", fields.get("model", "?")
+        return Listing(path, str(env), str(model), name, RESULTS, lambda line: from_result(loads(line)))
+    run, decode = read_metadata(path), msgspec.json.Decoder(Rollout).decode
+    listing = Listing(path, run.env_id, run.model, name, RESULTS, decode, False, run.summary)
+    if ((training := path.resolve().parent.parent) / SETTINGS).exists():
+        name = f"{path.resolve().parent.name}/{name}"
+        return listing._replace(model=f"training {training.name}", name=name, training=training)
+    return listing
+
+
+def _fields(file: Path) -> dict[str, Any]:
+    try:
+        return msgspec.convert(loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf")), dict[str, Any])
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file} cannot be read: {error}.") from None

@@ -1,0 +1,98 @@
+"""Reading a run a little at a time, while it may still be written, without holding its transcripts."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic
+from typing import BinaryIO, NamedTuple
+
+from envyard.core.messages import count_turns
+from envyard.core.types import Rollout
+from envyard.runs.catalogue import Listing
+
+
+class Entry(NamedTuple):
+    example_id: int
+    rollout_index: int
+    reward: float | None
+    turns: int
+    tokens: int
+    start: int  # in the file
+
+
+class Reader:
+    """`entries` are in the file's order. `groups` has each task's current ones: a redone rollout has two."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self._file: BinaryIO | None = None
+        self._restart()
+
+    def _restart(self) -> None:
+        self.close()
+        self.entries: list[Entry] = []
+        self.groups: dict[int, dict[int, Entry]] = {}
+        self.unreadable = 0
+        self.at_end = False
+        self._position = 0
+
+    def read(self, seconds: float = math.inf) -> Iterator[tuple[Entry, Rollout]]:
+        """What is new, for so long. If the file has been replaced, `entries` is a new list."""
+        path, deadline = self.listing.path / self.listing.lines, monotonic() + seconds
+        with suppress(OSError):
+            now = os.stat(path)
+            if self._file and (
+                now.st_ino != os.fstat(self._file.fileno()).st_ino or now.st_size < self._position
+            ):
+                self._restart()
+            self._file = self._file or open(path, "rb")  # noqa: SIM115 - `close` does
+        self.at_end = False
+        while monotonic() < deadline:
+            line = self._line_at(self._position)
+            rollout = self._decode(line)
+            if not (rollout or line.endswith(b"\n")):  # the writer is not through with it
+                self.at_end = True
+                return
+            start, self._position = self._position, self._position + len(line)
+            if rollout:
+                yield self._add(rollout, start), rollout
+            else:
+                self.unreadable += bool(line.strip())
+
+    def _add(self, rollout: Rollout, start: int) -> Entry:
+        group = self.groups.setdefault(rollout.example_id, {})
+        index = rollout.rollout_index = len(group) if self.listing.is_foreign else rollout.rollout_index
+        turns, tokens = (
+            len(rollout.turns) or count_turns(rollout.completion),
+            rollout.token_usage.output_tokens,
+        )
+        group[index] = entry = Entry(rollout.example_id, index, rollout.reward, turns, tokens, start)
+        self.entries.append(entry)
+        return entry
+
+    def is_current(self, entry: Entry) -> bool:
+        return self.groups[entry.example_id][entry.rollout_index] is entry
+
+    def rollout(self, entry: Entry) -> Rollout:
+        rollout = self._decode(self._line_at(entry.start)) or Rollout(example_id=entry.example_id)
+        rollout.rollout_index = entry.rollout_index
+        return rollout
+
+    def _line_at(self, start: int) -> bytes:
+        if self._file is None:
+            return b""
+        self._file.seek(start)
+        return self._file.readline()
+
+    def _decode(self, line: bytes) -> Rollout | None:
+        try:
+            rollout = self.listing.decode(line)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            return None
+        return rollout if rollout.reward is not None or rollout.error or self.listing.is_foreign else None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None

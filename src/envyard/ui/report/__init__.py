@@ -1,0 +1,1 @@
+"""`envyard report`: runs as one HTML file that needs nothing else."""

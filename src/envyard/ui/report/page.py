@@ -1,0 +1,155 @@
+"""The report's HTML. Every text from a run is escaped here, or reaches the page as JSON."""
+
+import json
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from html import escape
+from pathlib import Path
+
+from envyard.core.errors import UsageError
+from envyard.core.files import atomically
+from envyard.runs.catalogue import Listing
+from envyard.runs.compare import compare_means
+from envyard.runs.curves import curves, read_metrics
+from envyard.runs.stats import ClusteredMean
+from envyard.runs.store import writing_to
+from envyard.ui.charts import histogram, line_chart
+from envyard.ui.report.figures import CUT_AT, Figures, figures_of
+from envyard.ui.summary import figure
+from envyard.ui.text import printable
+
+_CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
+_OPENING = (
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="envyard">'
+)
+
+
+def write_report(listings: list[Listing], sample: int, output: Path) -> None:
+    """An earlier report is replaced, and no other file is."""
+    with writing_to(output):
+        if output.exists():
+            with open(output, "rb") as file:
+                if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
+                    raise UsageError(
+                        f"{output} exists, and is not a report. Choose another name, or remove it."
+                    )
+        count = len(listings)
+        runs = [figures_of(listing, -(-sample // count), _CHARACTERS // count) for listing in listings]
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with atomically(output) as spare:
+            spare.write_bytes(_page(runs).encode())
+
+
+def _page(runs: list[Figures]) -> str:
+    script, style = (
+        (Path(__file__).parent / name).read_text("utf-8") for name in ("report.js", "report.css")
+    )
+    allowed = b64encode(sha256(script.encode()).digest()).decode()
+    data = [[number, *each] for number, run in enumerate(runs, 1) for each in run.transcripts]
+    sections = [*_scores(runs), *_training(runs), *_comparisons(runs), *_details(runs), *_transcripts(runs)]
+    return (
+        f'{_OPENING}<meta name="viewport" content="width=device-width">'
+        '<meta http-equiv="Content-Security-Policy" '
+        f"content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">"
+        f"<title>envyard report</title><style>{style}</style></head><body><h1>envyard report</h1>\n"
+        + "\n".join(sections)
+        + '<script type="application/json" id="data">'
+        + json.dumps(data).replace("<", "\\u003c")
+        + f"</script><script>{script}</script></body></html>\n"
+    )
+
+
+def _text(value: object) -> str:
+    return escape(printable(str(value)))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head = "".join(f"<th>{_text(cell)}</th>" for cell in header)
+    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _span(interval: tuple[float, float] | None) -> str:
+    return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
+
+
+def _mean(mean: ClusteredMean) -> list[str]:
+    return [figure(mean.mean), _span(mean.ci95())]
+
+
+def _title(number: int, run: Figures) -> str:
+    return _text(f"{number}. {run.listing.env}, {run.listing.model}, {run.listing.name}")
+
+
+def _scores(runs: list[Figures]) -> Iterator[str]:
+    header = ("", "Environment", "Model", "Run", "Reward", "95% interval", "Scored", "Truncated")
+    rows = (
+        [number, *run.listing[1:4], *_mean(run.reward), f"{len(run.rewards):,}/{run.total:,}", run.truncated]
+        for number, run in enumerate(runs, 1)
+    )
+    yield f"<h2>Scores</h2>{_table(header, rows)}"
+    yield "<p>Intervals are clustered by task. A rollout with an error has no score, and is in no mean.</p>"
+
+
+def _training(runs: list[Figures]) -> Iterator[str]:
+    for folder in dict.fromkeys(run.listing.training for run in runs if run.listing.training):
+        charts = "".join(line_chart(title, lines) for title, lines in curves(read_metrics(folder)).items())
+        yield f'<h2>Training: {_text(folder.name)}</h2><div class="row">{charts}</div>'
+
+
+def _comparisons(runs: list[Figures]) -> Iterator[str]:
+    """Each run against the first that has tasks in common with it. Samples of training are not compared."""
+    rows = []
+    tested = [(n, run) for n, run in enumerate(runs, 1) if not run.listing.name.startswith("samples/")]
+    for at, (b, later) in enumerate(tested):
+        for a, earlier in tested[:at]:
+            if not earlier.task_means.keys().isdisjoint(later.task_means):
+                found = compare_means(earlier.task_means, later.task_means, [])
+                p_value = "undefined" if found.p_value is None else f"{found.p_value:.3g}"
+                rows.append(
+                    [a, b, found.tasks, f"{found.diff:+.3f}", _span(found.ci95), p_value, found.verdict]
+                )
+                break
+    if rows:
+        header = ("A", "B", "Shared tasks", "B - A", "95% interval", "p-value", "")
+        yield f"<h2>Comparisons</h2>{_table(header, rows)}"
+
+
+def _details(runs: list[Figures]) -> Iterator[str]:
+    yield "<h2>Runs</h2>"
+    for number, run in enumerate(runs, 1):
+        parts = [histogram("Rollouts by reward", run.rewards)] if run.rewards else []
+        rows = [[name, *_mean(mean)] for name, mean in run.metrics.items()]
+        if summary := run.listing.summary:
+            own = {f"pass@{k}": value for k, value in summary.pass_at_k.items()} | summary.figures
+            rows += [[name, figure(value), ""] for name, value in own.items()]
+        parts += [_table(("Metric", "Mean", "95% interval"), rows)] if rows else []
+        by_tag = defaultdict(list)
+        for (tag, value), mean in sorted(run.by_tag.items(), key=lambda item: _naturally(*item[0])):
+            by_tag[tag].append([value, *_mean(mean), mean.count])
+        parts += [_table((tag, "Reward", "95% interval", "Scored"), each) for tag, each in by_tag.items()]
+        faults = [*run.errors.most_common(), *[("unreadable lines", run.unreadable)] * bool(run.unreadable)]
+        parts += [_table(("Error", "Count"), faults)] if faults else []
+        yield f"<details{' open' * (len(runs) <= 4)}><summary>{_title(number, run)}</summary>"
+        yield f'<div class="row">{"".join(f"<div>{part}</div>" for part in parts)}</div></details>'
+
+
+def _naturally(tag: str, value: str) -> tuple[str, str, int, str]:
+    """So that difficulty 10 follows 9."""
+    rest, _, last = value.rpartition("/")
+    return tag, rest, len(last) if last.isdigit() else 0, last
+
+
+def _transcripts(runs: list[Figures]) -> Iterator[str]:
+    shown, played = (
+        sum(len(run.transcripts) for run in runs),
+        sum(len(r.rewards) + r.errors.total() for r in runs),
+    )
+    which = f"All {shown:,}" if shown == played else f"A random sample of each run: {shown:,} of {played:,}"
+    options = "".join(f'<option value="{n}">{_title(n, run)}</option>' for n, run in enumerate(runs, 1))
+    yield f'<h2>Transcripts</h2><p id="sample">{which} rollouts. Texts are cut at {CUT_AT:,} characters.</p>'
+    yield '<input id="search" type="search" placeholder="Search" aria-label="Search">'
+    yield f'<select id="run" aria-label="Run"><option value="">All runs</option>{options}</select>'
+    yield '<span id="found"></span><div id="list"></div><button id="more" hidden>Show more</button>'

@@ -1,0 +1,51 @@
+"use strict";
+// Whatever comes from a run goes into the page through textContent, and never as HTML.
+const PAGE = 50;
+const byId = (id) => document.getElementById(id);
+const transcripts = JSON.parse(byId("data").textContent).map(([run, headline, blocks]) => ({
+  run,
+  headline,
+  blocks,
+  text: [headline, ...blocks.flatMap((block) => block.slice(1))].join("\n").toLowerCase(),
+}));
+let waiting = [];
+
+function element(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+function show({ run, headline, blocks }) {
+  const details = element("details", "");
+  const last = blocks.findLast(([kind]) => kind === "assistant" || kind === "call");
+  const summary = element("summary", `run ${run}, ${headline} `);
+  summary.append(element("span", last ? last[2].slice(0, 200) : ""));
+  details.append(summary);
+  const fill = () => {
+    for (const [kind, label, text] of blocks) {
+      const block = element("div", "", "block");
+      block.dataset.kind = kind;
+      block.append(element("b", label), element("pre", text));
+      details.append(block);
+    }
+  };
+  details.addEventListener("toggle", fill, { once: true });
+  return details;
+}
+
+function showMore() {
+  byId("list").append(...waiting.splice(0, PAGE).map(show));
+  byId("more").hidden = !waiting.length;
+}
+
+function search() {
+  const [wanted, run] = [byId("search").value.toLowerCase(), Number(byId("run").value)];
+  waiting = transcripts.filter((each) => (!run || each.run === run) && each.text.includes(wanted));
+  byId("found").textContent = `${waiting.length} found`;
+  byId("list").replaceChildren();
+  showMore();
+}
+
+byId("search").addEventListener("input", search);
+byId("run").addEventListener("change", search);
+byId("more").addEventListener("click", showMore);
+search();

@@ -1,0 +1,65 @@
+"""A rollout as a list of labelled texts, which the viewer and the report both show."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envyard.core.messages import text_of
+from envyard.core.plain import dumps
+from envyard.core.types import Message, Rollout
+from envyard.ui.summary import figure
+from envyard.ui.text import printable, shorten
+
+
+class Block(NamedTuple):
+    kind: str  # a role, or "reasoning", "call", "reward", "fact" or "error"
+    label: str
+    text: str
+
+
+def headline(rollout: Rollout) -> str:
+    score = f"reward {figure(rollout.reward)}" if rollout.error is None else f"error {rollout.error.error}"
+    cut = f", truncated ({rollout.stop_condition})" if rollout.is_truncated else ""
+    return printable(f"task {rollout.example_id}, rollout {rollout.rollout_index}: {score}{cut}")
+
+
+def blocks(rollout: Rollout, limit: int | None = None) -> list[Block]:
+    """Texts are cut in the middle to `limit` characters, and hold no control characters."""
+    return [
+        Block(kind, printable(label), printable(shorten(text, limit))) for kind, label, text in parts(rollout)
+    ]
+
+
+def parts(rollout: Rollout) -> Iterator[Block]:
+    for message in rollout.prompt:
+        yield from _of_message(message)
+    turns = iter(enumerate(rollout.turns, 1))
+    for message in rollout.completion:
+        yield from _of_message(message)
+        number, turn = next(turns, (0, None)) if message.get("role") == "assistant" else (0, None)
+        if turn and (turn.reward or len(rollout.turns) > 1 or turn.finish_reason == "length"):
+            cut = ", cut off at the token limit" * (turn.finish_reason == "length")
+            yield Block("reward", f"step {number}: reward {turn.reward:g}{cut}", "")
+    if error := rollout.error:
+        yield Block("error", error.error, f"{error.message}\n\n{error.traceback}".strip())
+    answer = rollout.answer
+    facts = {
+        "answer": answer if isinstance(answer, str | None) else dumps(answer).decode(),
+        "metrics": ", ".join(f"{name} {value:g}" for name, value in rollout.metrics.items()),
+        "tags": ", ".join(f"{name}={value}" for name, value in rollout.tags.items()),
+    }
+    yield from (Block("fact", name, text) for name, text in [*facts.items(), *rollout.notes.items()] if text)
+
+
+def _of_message(message: Message) -> Iterator[Block]:
+    role, text, calls = str(message.get("role")), text_of(message), message.get("tool_calls") or ()
+    reasoning = message.get("reasoning_content")
+    if role == "assistant" and not reasoning and "</think>" in text:
+        reasoning, _, text = text.partition("</think>")
+        reasoning, text = reasoning.strip().removeprefix("<think>").strip(), text.strip()
+    if reasoning:
+        yield Block("reasoning", "reasoning", str(reasoning))
+    if text or not calls:
+        yield Block(role, role, text)
+    for call in calls:
+        function = call.get("function", call)
+        yield Block("call", f"call {function.get('name')}", str(function.get("arguments")))

@@ -1,0 +1,1 @@
+"""`envyard view`: runs and their transcripts, in the terminal."""

@@ -1,0 +1,109 @@
+"""The report, in headless Chromium."""
+
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT, cli
+
+from envyard.runs.store import read_metadata
+from envyard.ui.charts import histogram, line_chart
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+
+@pytest.fixture
+def report(browser):
+    """Also checks that the page asks for no other file, and that no script fails."""
+    page, faults = browser.new_page(), []
+    page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+
+    def report(*args):
+        done = cli("report", *args, "-o", "report.html")
+        assert done.returncode == 0, done.stderr
+        page.goto(Path("report.html").absolute().as_uri())
+        return page
+
+    yield report
+    page.close()
+    assert faults == []
+
+
+def rows(page, heading):
+    table = page.locator(f"h2:text-is('{heading}') + table tbody tr")
+    return [row.split("\t") for row in table.all_inner_texts()]
+
+
+@pytest.mark.slow
+def test_scores_comparisons_and_breakdowns_are_those_of_the_other_commands(runs, report):
+    page = report(runs)
+    for row, name in zip(rows(page, "Scores"), "ab", strict=True):
+        summary = read_metadata(runs / name).summary
+        assert row[3:7] == [
+            name,
+            f"{summary.avg_reward:.3f}",
+            "{:.3f} to {:.3f}".format(*summary.ci95),
+            "22/24",
+        ]
+    [[a, b, tasks, diff, interval, _, verdict]] = rows(page, "Comparisons")
+    assert (a, b, tasks, diff, verdict) == ("1", "2", "11", "+0.727", "B is better than A.")
+    assert interval in cli("compare", runs / "a", runs / "b").stdout
+    assert page.locator("tr", has_text="even").first.inner_text().split("\t")[1::2] == ["0.667", "12"]
+    assert page.locator("svg", has_text="Rollouts by reward").count() == 2
+
+
+@pytest.mark.slow
+def test_transcripts_can_be_searched_and_their_text_stays_text(runs, report):
+    page = report(runs)
+    assert "All 48 rollouts" in page.inner_text("#sample")
+    page.fill("#search", "PONDERING 11")
+    page.select_option("#run", "2")
+    assert page.inner_text("#found") == "2 found"
+    page.click("#list summary")
+    page.wait_for_selector(".block")
+    shown = page.inner_text("#list details")
+    assert all(text in shown for text in ("call look", "step 2: reward 0.25", "</script><img src=x onerror"))
+    assert (page.evaluate("window.hit"), page.locator("img").count()) == (None, 0)
+    assert "A random sample of each run: 6 of 48" in report(runs, "--sample", 6).inner_text("#sample")
+
+
+@pytest.mark.slow
+def test_a_training_run_has_its_curves(runs, report):
+    shutil.copytree(ROOT / "tests" / "train" / "format_1", "training")
+    shutil.copytree(runs / "a", "training/evals/step-000000")
+    page = report("training")
+    assert page.locator("svg", has_text="Reward").first.locator("polyline").count() == 2
+    assert page.locator("svg", has_text="Difficulty level").count() == 1
+
+
+def test_only_an_earlier_report_is_replaced():
+    run = ROOT / "tests" / "runs" / "format_1"
+    Path("mine.html").write_text("my page")
+    assert [cli("report", run, "-o", name).returncode for name in ("r.html", "r.html", "mine.html")] == [
+        0,
+        0,
+        2,
+    ]
+    assert Path("mine.html").read_text() == "my page"
+
+
+@pytest.mark.parametrize(
+    "values", [[0.0], [1.0] * 3, [-1, 1], [1e-12, 0], [-1e300, 1e300], [1e18, 1e18 + 256]]
+)
+def test_charts_take_any_numbers_and_any_names(values):
+    for chart in (histogram("<a>", values), line_chart("<a>", {"&\x00": list(enumerate(values))})):
+        assert "nan" not in chart and ElementTree.fromstring(chart).find("{*}text").text == "<a>"
