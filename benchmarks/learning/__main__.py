@@ -1,0 +1,131 @@
+"""python -m benchmarks.learning FOLDER [AIME_FILE]: trains the CPU configs, one on each core, and tabulates.
+
+A run that is already in the folder is resumed. Without a file of problems, aime loads them from the hub.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import envyard as ey
+from benchmarks.common import machine, table
+from envyard.hub.configs import read_config
+from envyard.runs.curves import read_metrics
+from envyard.runs.store import read_metadata
+
+HERE = Path(__file__).parent
+EXPERIMENTS = HERE.parents[1] / "experiments"
+
+
+def shipped(name: str, **changes: Any) -> dict[str, Any]:
+    return read_config(EXPERIMENTS / f"{name}.toml") | changes
+
+
+def learning() -> dict[str, dict[str, Any]]:
+    lamp, curriculum = shipped("gym_games/train_lamp"), shipped("gym_games/train_curriculum")
+    true_rewards = lamp["eval"] | {"env": "gym-games", "env_args": lamp["env_args"]}
+    control = {"env": str(HERE / "shuffled.py"), "eval": true_rewards}
+    return {
+        "curriculum": curriculum,
+        "mixed": shipped("gym_games/train_mixed"),
+        **{f"lamp-seed-{seed}": lamp | {"seed": seed} for seed in range(3)},
+        "lamp-shuffled-rewards": lamp | control,
+        "curriculum-frozen": curriculum | {"learning_rate": 0.0},
+    }
+
+
+def two_steps(aime_file: list[str]) -> dict[str, dict[str, Any]]:
+    configs = {name: shipped(f"{name}/train_cpu") for name in ("appworld_tasks", "rlve", "aime")}
+    if aime_file:
+        configs["aime"]["env_args"]["path"] = str(Path(aime_file[0]).absolute())
+    return configs | {"verifiers-v0": configs["aime"] | {"env": str(HERE / "copying_v0.py"), "env_args": {}}}
+
+
+def train(folder: Path, config: dict[str, Any]) -> float:
+    """The minutes that it took."""
+    timing, file = folder.with_suffix(".minutes"), folder.with_suffix(".json")
+    if not timing.exists():
+        began = monotonic()
+        file.write_text(json.dumps(config))
+        arguments = ["--resume", folder] if (folder / "training.json").exists() else [file, "-o", folder]
+        with open(folder.with_suffix(".log"), "a") as log:
+            command = [sys.executable, "-m", "envyard", "train", *map(str, arguments)]
+            subprocess.run(
+                command, stdout=log, stderr=log, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+            )
+        timing.write_text(str((monotonic() - began) / 60))
+    return float(timing.read_text())
+
+
+def best_constant(config: dict[str, Any]) -> float:
+    """The best held-out success of always saying one word, even with a word of its own for each game."""
+
+    def success(side: str, kind: str) -> float:
+        run = ey.evaluate(
+            "gym-games",
+            lambda messages: side if "lamp" in messages[1]["content"] else kind,
+            env_args=config["env_args"],
+            num_examples=config["eval"]["num_examples"],
+            save=False,
+            progress=False,
+        )
+        return run.summary.avg_metrics["success"]
+
+    return max(success(*words) for words in product(("left", "right"), ("animal", "food")))
+
+
+def held_out(run: Path) -> str:
+    summary = read_metadata(run).summary
+    assert summary is not None
+    interval = summary.metric_ci95["success"] or ()
+    return "{:.2f} ({:.2f} to {:.2f})".format(summary.avg_metrics["success"], *interval)
+
+
+def steps_of(folder: Path) -> list[dict[str, Any]]:
+    return [line for line in read_metrics(folder) if "time/step" in line]
+
+
+def cost(folder: Path, minutes: float) -> list[object]:
+    steps = steps_of(folder)
+    share = sum(step["time/envyard"] for step in steps) / sum(step["time/step"] for step in steps)
+    return [len(steps), f"{minutes:.1f}", f"{share:.1%}"]
+
+
+def main(folder: Path, aime_file: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    learners, others = learning(), two_steps(aime_file)
+    configs = learners | others
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        minutes = dict(
+            zip(configs, pool.map(train, map(folder.joinpath, configs), configs.values()), strict=True)
+        )
+    costs = ["Steps", "Minutes", "envyard's share"]
+    rows = []
+    for name, config in learners.items():
+        first, *_, last = sorted((folder / name / "evals").iterdir())
+        level = max(value for key, value in steps_of(folder / name)[-1].items() if key.startswith("level/"))
+        figures = [held_out(first), held_out(last), f"{best_constant(config):.2f}", f"{level:g}"]
+        rows.append([name, *figures, *cost(folder / name, minutes[name])])
+    print(machine(), table(["Run", "Before", "After", "Best constant", "Level", *costs], rows), sep="\n\n")
+    rows = []
+    for name in others:
+        steps = steps_of(folder / name)
+        figures = [", ".join(f"{step[key]:.2f}" for step in steps) for key in ("played/reward", "grad_norm")]
+        rows.append(
+            [
+                name,
+                *figures,
+                max(step["played/error_rate"] for step in steps),
+                *cost(folder / name, minutes[name]),
+            ]
+        )
+    print(table(["Module", "Rewards", "Gradient norms", "Errors", *costs], rows))
+
+
+main(Path(sys.argv[1]).absolute(), sys.argv[2:3])
