@@ -98,6 +98,9 @@ def test_limits_aborts_and_failures(trainer):
     assert trainer.play(Sample(**row), "flaky", "SECRET0").reward == 1
     with pytest.raises(ey.InfraError, match=r"no score\. KeyError"):
         trainer.play(Sample(**row), *["raise"] * 3)
+    trainer.args.lora_rank = 8
+    with pytest.raises(ey.UsageError, match="LoRA"):
+        trainer.play(Sample(**row), "SECRET0")
 
 
 def test_reward_grades_the_trainers_own_replies_under_any_reward_key(trainer):

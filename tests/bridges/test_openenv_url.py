@@ -53,13 +53,8 @@ def test_a_single_turn_reply_keeps_its_finish_reason_and_a_token_is_sent(endpoin
     assert rollout.reward == -0.5 and rollout.prompt[0]["content"].startswith("Say 3.")
 
 
-def test_a_session_outlives_a_slow_model_and_a_lost_server_is_an_error():
-    def slow(messages):
-        time.sleep(3)
-        return "stop"
-
-    with served(GAMES, *kind("multi"), "--heartbeat", 1.5) as server:
-        assert [rollout.reward for rollout in remote(server.url, slow, num_examples=1)] == [1.125]
+def test_an_episode_is_scored_as_it_stands_and_a_lost_server_is_an_error():
+    with served(GAMES, *kind("multi")) as server:
         env = ey.load(openenv_url.__file__, url=server.url)
         with ey.Game(env, env.task("train", 0)) as game:
             game.reset()
@@ -90,12 +85,17 @@ def test_what_is_no_openenv_server_is_named(endpoint):
 
 @pytest.mark.slow
 def test_environments_on_openenvs_own_server_are_played_by_their_schemas():
+    def slow(messages):
+        time.sleep(3)  # longer than the server waits for a pong
+        return "bye"
+
     command = [light_venv(), "-P", DRIVERS / "openenv_server.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, **QUIET}) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
             echoes = remote(f"{url}/echo", in_turn("hello", "bye"), num_examples=3)  # on one seat
             (last,) = remote(f"{url}/echo", in_turn("hi"), {"reward": "last", "max_turns": 3}, num_examples=1)
+            (patient,) = remote(f"{url}/echo", slow, num_examples=1)
             (broken,) = remote(f"{url}/echo", in_turn("raise"), num_examples=1)
             moves = in_turn("north", '{"x": 2}', '```json\n{"x": 2, "y": 3}\n```')
             (walk,) = remote(f"{url}/walk", moves, num_examples=1)
@@ -106,6 +106,7 @@ def test_environments_on_openenvs_own_server_are_played_by_their_schemas():
             server.kill()
     assert sorted((r.prompt[0]["content"], r.reward) for r in echoes) == [(f"Seed {n}", 8) for n in range(3)]
     assert (last.reward, last.stop_condition) == (2, "max_turns")
+    assert patient.reward == 3
     assert broken.reward is None and "It broke" in broken.error.message
     assert walk.reward == 6 and '"required":["x","y"]' in walk.prompt[0]["content"]
     assert "no action" in walk.completion[1]["content"] and "['y']" in walk.completion[3]["content"]

@@ -168,23 +168,14 @@ def test_an_idle_session_is_reaped_but_not_one_that_waits_for_a_step():
         await line.ping()
         assert (await line.receive()).type is aiohttp.WSMsgType.PONG  # before the step's result
         assert (await line.receive_json())["type"] == "observation"
-        assert "idle for 0.9 s" in (await line.receive_json())["data"]["message"]
+        assert "idle for 1.5 s" in (await line.receive_json())["data"]["message"]
         await until(lambda: lines_in("closed") == 1)
 
     async def without_autoping(server):
         async with connected(server, autoping=False) as line:
             await scenario(line)
 
-    run(without_autoping, *kind("multi"), "--idle-timeout", 0.9)
-
-
-def test_a_client_that_answers_no_ping_is_dropped():
-    async def scenario(server):
-        async with connected(server, autoping=False) as line:
-            await line.send_json({"type": "reset"})
-            await until(lambda: lines_in("closed") == 1)
-
-    run(scenario, *kind("multi"), "--heartbeat", 0.5)
+    run(without_autoping, *kind("multi"), "--idle-timeout", 1.5)
 
 
 @pytest.mark.parametrize("finishes", [True, False])

@@ -52,6 +52,7 @@ def _trainers(module: str) -> Any:
 
 async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], evaluation: bool = False) -> Any:
     """For --custom-generate-function-path. Plays the sample's episode, and fills in its reward too."""
+    _refuse_what_would_be_wrong(args, sample)
     state = _trainers("rollout.sglang_rollout").GenerateState(args)
     url = f"http://{args.sglang_router_ip}:{args.sglang_router_port}/generate"
     route = getattr(sample, "routing_key", None) or getattr(sample, "session_id", None)
@@ -83,10 +84,28 @@ async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], eval
     sample.response, sample.response_length = state.tokenizer.decode(tape.completion_ids), len(tape.mask)
     sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = tape.mask, tape.logprobs, versions
     sample.status = sample.Status.TRUNCATED if rollout.is_truncated else sample.Status.COMPLETED
-    sample.reward = _keyed(rollout, args.eval_reward_key if evaluation else args.reward_key)
+    sample.reward = _keyed(rollout, (evaluation and args.eval_reward_key) or args.reward_key)
     if _drawing and (place := sample.metadata.get("draw")):
         await resident.run(_drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1])))
     return sample
+
+
+def _refuse_what_would_be_wrong(args: Any, sample: Any) -> None:
+    """These need more in a request or a sample than tokens and their log-probabilities."""
+    given = vars(args).get
+    lora = (given("lora_rank") or given("lora_adapter_path")) and not given("lora_train_only")
+    replays_top_p = hasattr(sample, "rollout_top_p_token_ids")  # slime does
+    asked = {
+        "LoRA in rollouts": lora,
+        "--use-rollout-routing-replay": given("use_rollout_routing_replay"),
+        "--use-rollout-indexer-replay": given("use_rollout_indexer_replay"),
+        "--rollout-top-p below 1": replays_top_p and given("rollout_top_p", 1) != 1,
+    }
+    for name in filter(asked.get, asked):
+        raise UsageError(
+            f"{__name__}.generate does not support {name}. Leave that off; or for a single-turn module, "
+            f"use the trainer's own generate with --custom-rm-path {__name__}.reward."
+        )
 
 
 async def reward(args: Any, sample: Any, **kwargs: Any) -> Any:

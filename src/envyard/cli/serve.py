@@ -22,7 +22,6 @@ def serve_command(
     max_sessions: int = 1024,
     max_message_bytes: int = 4 * 2**20,
     idle_timeout: float = 1800.0,
-    heartbeat: float = 120.0,
     drain_timeout: float = 30.0,
     step_timeout: float | None = None,
     memory_limit: int | None = None,
@@ -39,14 +38,13 @@ def serve_command(
         max_sessions: Connections at once. By default 1024.
         max_message_bytes: The size at which a client's message ends its session. By default 4 MiB.
         idle_timeout: Seconds without a message after which a session is closed. By default 1800.
-        heartbeat: Seconds of silence before a ping. A client has half as long to answer. By default 120.
         drain_timeout: Seconds that episodes under way get after SIGTERM. By default 30.
         step_timeout: Seconds for one call into the environment. By default 300.
         memory_limit: Megabytes that a worker may add to the loaded module. By default 4096.
         workers: The most worker processes; 0 runs the environment in this process.
         ray: The address of a Ray cluster to run the workers on.
     """
-    bounds = Bounds(max_sessions, max_message_bytes, idle_timeout, drain_timeout, heartbeat)
+    bounds = Bounds(max_sessions, max_message_bytes, idle_timeout, drain_timeout)
     for name, value in vars(bounds).items():
         if not 0 < value < math.inf and (name, value) != ("drain_timeout", 0):
             raise UsageError(f"--{name.replace('_', '-')} must be a number above 0, but is {value}.")

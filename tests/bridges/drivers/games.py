@@ -16,7 +16,7 @@ def misbehave(reply, answer):
         Path("flaked").touch()
         raise KeyError(answer)
     if reply == "slow":
-        time.sleep(1)
+        time.sleep(2.5)
 
 
 def correct(reply, answer, is_truncated):

@@ -67,4 +67,6 @@ app.mount("/walk", oe.create_fastapi_app(Walk, Move, Seen))
 app.mount("/adder", oe.create_fastapi_app(Adder, oe.CallToolAction, oe.CallToolObservation))
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
-uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
+uvicorn.Server(uvicorn.Config(app, log_level="error", ws_ping_interval=0.2, ws_ping_timeout=2)).run(
+    [listener]
+)

@@ -74,7 +74,7 @@ class Action(Struct, frozen=True):
         }
         try:
             return Reply(as_assistant(said, turn), self.finish_reason or "stop", self.usage)
-        except (AttributeError, TypeError):
+        except (AttributeError, TypeError, RecursionError):
             raise Refusal.invalid('"content" and "tool_calls" must be as in an OpenAI message.') from None
 
 

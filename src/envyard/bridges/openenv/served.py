@@ -6,7 +6,7 @@ from urllib.parse import quote
 from envyard.bridges.openenv.client import Line, Server
 from envyard.bridges.openenv.protocol import About
 from envyard.core.environment import Environment, Episode
-from envyard.core.types import Message, Score, Step, Task, Transcript
+from envyard.core.types import Message, Reply, Score, Step, Task, Transcript
 
 
 class Served(Environment):
@@ -28,7 +28,7 @@ class Served(Environment):
         return Task(task["id"], task["prompt"], info=choice, tags=task["tags"])
 
     def episode(self, task: Task) -> Episode:
-        return (_OneTurn if self.single_turn else _Conversation)(Line(self._server), task)
+        return _Conversation(Line(self._server), task)
 
 
 class _Conversation(Episode):
@@ -40,7 +40,9 @@ class _Conversation(Episode):
         return self._read(await self._line.reset(self._task.info))
 
     async def step(self, message: Message) -> Step:
-        return self._read(await self._line.say("step", message))
+        reply = self.reply or Reply(message)
+        action = {**message, "finish_reason": reply.finish_reason, "usage": reply.usage}
+        return self._read(await self._line.say("step", action))
 
     def _read(self, result: dict[str, Any]) -> Step:
         self._last, seen = result, result["observation"]
@@ -52,24 +54,9 @@ class _Conversation(Episode):
 
     async def score(self, transcript: Transcript) -> Score:
         if not self._last["done"]:
-            self._read(await self._line.say("step", self._last_action(transcript)))
+            reason = "context_overflow" if transcript.stop_condition == "context_overflow" else "max_turns"
+            self._read(await self._line.say("step", {"stop": reason}))
         return Score(self._last["reward"], self._last["metadata"]["metrics"])
-
-    def _last_action(self, transcript: Transcript) -> dict[str, Any]:
-        return {
-            "stop": "context_overflow" if transcript.stop_condition == "context_overflow" else "max_turns"
-        }
 
     async def close(self) -> None:
         await self._line.close()
-
-
-class _OneTurn(_Conversation):
-    """Holds the reply back until scoring, when its token counts and finish reason are known too."""
-
-    async def step(self, message: Message) -> Step:
-        return Step(terminated=True)
-
-    def _last_action(self, transcript: Transcript) -> dict[str, Any]:
-        turn = transcript.turns[0]
-        return {**transcript.completion[0], "finish_reason": turn.finish_reason, "usage": turn.usage}

@@ -56,7 +56,7 @@ async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds
         log.info("Serving %s at http://%s:%d", run.env_id, address, runner.addresses[0][1])
         while not told.is_set():
             await asyncio.sleep(0.1)
-            sessions.reap()
+            sessions.watch()
         log.info("Draining %d sessions, for %g s at most.", len(sessions), bounds.drain_timeout)
         await sessions.drain(bounds.drain_timeout)
 

@@ -1,9 +1,11 @@
 """The open WebSockets: how many there may be, and when each must go."""
 
 import asyncio
+import socket as sockets
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
@@ -13,6 +15,9 @@ from envyard.bridges.openenv.seat import Seat
 from envyard.workers.mixed import AnyHandle
 
 _PARTING_SECONDS = 2.0
+_LONG_STEP = 1.0
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _DRAINING = Refusal("SESSION_ERROR", "The server is shutting down.")
 
 
@@ -22,16 +27,25 @@ class Bounds:
     max_message_bytes: int
     idle_timeout: float
     drain_timeout: float
-    heartbeat: float
 
 
 @dataclass(eq=False, slots=True)
 class _Session:
     socket: web.WebSocketResponse
     seat: Seat
-    inbox: asyncio.Queue[str | bytes | None] = field(default_factory=lambda: asyncio.Queue(2))
-    waiting_since: float | None = field(default_factory=monotonic)  # None while the environment works
+    busy: bool = False  # the environment is at work for it
+    since: float = field(default_factory=monotonic)
+    next_frame: asyncio.Task[Any] | None = None  # a read that began during a long step
     farewell: Refusal | None = None
+
+
+def _keep_alive(request: web.Request) -> None:
+    """Have the kernel notice a peer that has vanished. Pings would also drop one that is only busy."""
+    if raw := request.get_extra_info("socket"):
+        with suppress(OSError, AttributeError):  # not every system has these
+            raw.setsockopt(sockets.SOL_SOCKET, sockets.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                raw.setsockopt(sockets.IPPROTO_TCP, getattr(sockets, name), value)
 
 
 class Sessions:
@@ -45,9 +59,8 @@ class Sessions:
 
     async def accept(self, request: web.Request) -> web.StreamResponse:
         bounds = self._bounds
-        socket = web.WebSocketResponse(
-            max_msg_size=bounds.max_message_bytes, heartbeat=bounds.heartbeat, compress=False
-        )
+        socket = web.WebSocketResponse(max_msg_size=bounds.max_message_bytes, compress=False)
+        _keep_alive(request)
         await socket.prepare(request)
         if self.draining or len(self) >= bounds.max_sessions:
             full = f"The server has its {bounds.max_sessions} sessions. Try later, or raise --max-sessions."
@@ -66,8 +79,6 @@ class Sessions:
         return socket
 
     async def _hold(self, session: _Session) -> Refusal | None:
-        # Reading goes on during a long step, or the client's pings would go unanswered.
-        reader = asyncio.create_task(self._read(session))
         talk = self._open[session] = asyncio.create_task(self._talk(session))
         try:
             await asyncio.wait([talk])
@@ -75,53 +86,49 @@ class Sessions:
             del self._open[session]
             talk.cancel()
             session.seat.leave()
-            reader.cancel()
-            await asyncio.wait([reader])
+            if session.next_frame and session.next_frame.cancel():
+                await asyncio.wait([session.next_frame])
         if not talk.cancelled():
             talk.result()
         return session.farewell
 
-    async def _read(self, session: _Session) -> None:
-        async for frame in session.socket:
-            if frame.type is WSMsgType.ERROR:
-                break
-            await session.inbox.put(frame.data)
-        await session.inbox.put(None)
-
     async def _talk(self, session: _Session) -> None:
-        while (text := await session.inbox.get()) is not None:
-            session.waiting_since = None
-            try:
-                message = read(text)
-                if isinstance(message, Close):
-                    return
-                if self.draining and isinstance(message, Reset):
-                    raise _DRAINING
-                answer = await session.seat.answer(message)
-            except Refusal as refusal:
-                answer = refusal.encode()
-            session.waiting_since = monotonic()
-            try:
+        with suppress(ConnectionError):
+            while (frame := await (session.next_frame or session.socket.receive())).type in _DATA:
+                session.next_frame, session.busy, session.since = None, True, monotonic()
+                try:
+                    message = read(frame.data)
+                    if isinstance(message, Close):
+                        return
+                    if self.draining and isinstance(message, Reset):
+                        raise _DRAINING
+                    answer = await session.seat.answer(message)
+                except Refusal as refusal:
+                    answer = refusal.encode()
+                session.busy, session.since = False, monotonic()
                 await session.socket.send_frame(answer, WSMsgType.TEXT)
-            except ConnectionError:
-                return
 
     def _dismiss(self, session: _Session, reason: Refusal) -> None:
         session.farewell = reason
         self._open[session].cancel()
 
-    def reap(self) -> None:
+    def watch(self) -> None:
+        """Call it a few times a second."""
         seconds, now = self._bounds.idle_timeout, monotonic()
         for session in self._open:
-            if session.waiting_since is not None and now - session.waiting_since > seconds:
+            if not session.busy and now - session.since > seconds:
                 self._dismiss(session, Refusal("SESSION_ERROR", f"The session was idle for {seconds:g} s."))
+            elif session.busy and now - session.since > _LONG_STEP and not session.next_frame:
+                # Pings are answered only during a read, and a client hangs up if they are not.
+                session.next_frame = asyncio.create_task(session.socket.receive())
 
     async def drain(self, seconds: float) -> None:
         """Take no new episodes, and give those under way this long to end."""
         self.draining, deadline = True, monotonic() + seconds
         while self._open:
+            self.watch()
             for session in self._open:
-                at_rest = session.waiting_since is not None and not session.seat.playing
+                at_rest = not session.busy and not session.seat.playing
                 if at_rest or monotonic() >= deadline:
                     self._dismiss(session, _DRAINING)
             await asyncio.sleep(0.02)
