@@ -3,7 +3,7 @@
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Message, Reply, Rollout, Score, Task, Usage
-from envyard.policies.chat_format import Tools, _tools_as_text, read_reply
+from envyard.policies.chat_format import Tools, read_reply, tools_as_text
 from envyard.rollout import resident
 from envyard.rollout.loop import Play
 from envyard.rollout.tickets import Ticket
@@ -64,7 +64,7 @@ class TextPlay:
 
     def _as_text(self, messages: list[Message]) -> list[Message]:
         if self._tools:
-            return _tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools)
+            return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools)
         return [{"role": message["role"], "content": text_of(message)} for message in messages]
 
 
