@@ -1,0 +1,1 @@
+"""`envyard serve` against OpenEnv's own server."""
