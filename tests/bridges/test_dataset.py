@@ -7,9 +7,9 @@ from bridges.parity import DRIVERS, GAMES, dataset, kind
 from support import cli
 
 import envyard as ey
-from envyard.rollout import resident
-from envyard.rollout.text_play import grade, start, without_end_token
-from envyard.rollout.tickets import Ticket
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.text_play import grade, start, without_end_token
+from envyard.rollout.for_trainers.tickets import Ticket
 
 
 @pytest.fixture(autouse=True)

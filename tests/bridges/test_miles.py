@@ -12,7 +12,7 @@ from support import SMALL_MODEL
 
 import envyard as ey
 from envyard.bridges import miles
-from envyard.rollout import resident
+from envyard.rollout.for_trainers import resident
 
 pytestmark = pytest.mark.slow
 

@@ -14,12 +14,13 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Rollout
 from envyard.policies.tape import Sampled
-from envyard.rollout import resident, settings
-from envyard.rollout.drawing import Drawing
+from envyard.rollout import settings
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.drawing import Drawing
+from envyard.rollout.for_trainers.text_play import grade
+from envyard.rollout.for_trainers.tickets import Ticket
+from envyard.rollout.for_trainers.token_play import Aborted, Budget, codec_for, play_tokens
 from envyard.rollout.options import Options
-from envyard.rollout.text_play import grade
-from envyard.rollout.tickets import Ticket
-from envyard.rollout.token_play import Aborted, Budget, codec_for, play_tokens
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 

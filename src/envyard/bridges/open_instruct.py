@@ -14,9 +14,9 @@ from openenv.core.env_server.types import State
 
 from envyard.core.plain import digest, mend
 from envyard.core.types import Message
-from envyard.rollout import resident
-from envyard.rollout.text_play import TextPlay, start
-from envyard.rollout.tickets import Ticket
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.text_play import TextPlay, start
+from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.workers.calls import EnvError
 
 __all__ = ["EnvyardEnv", "EnvyardEnvConfig", "register"]

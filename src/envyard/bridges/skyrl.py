@@ -7,9 +7,9 @@ import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
 from envyard.core.types import Message
-from envyard.rollout.resident import submit
-from envyard.rollout.text_play import TextPlay, start
-from envyard.rollout.tickets import Ticket
+from envyard.rollout.for_trainers.resident import submit
+from envyard.rollout.for_trainers.text_play import TextPlay, start
+from envyard.rollout.for_trainers.tickets import Ticket
 
 __all__ = ["EnvyardEnv", "register"]
 

@@ -7,10 +7,10 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutp
 
 from envyard.core.errors import InfraError
 from envyard.policies.tape import Sampled
-from envyard.rollout.resident import submit
-from envyard.rollout.text_play import grade
-from envyard.rollout.tickets import Ticket
-from envyard.rollout.token_play import Budget, codec_for, play_tokens
+from envyard.rollout.for_trainers.resident import submit
+from envyard.rollout.for_trainers.text_play import grade
+from envyard.rollout.for_trainers.tickets import Ticket
+from envyard.rollout.for_trainers.token_play import Budget, codec_for, play_tokens
 
 __all__ = ["EnvyardAgentLoop", "compute_score"]
 

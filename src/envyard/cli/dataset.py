@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from envyard.cli.support import json_object, run_command
+from envyard.rollout.for_trainers.dataset import write_dataset
 from envyard.rollout.options import Options
-from envyard.rollout.trainer_data import write_dataset
 from envyard.ui.text import printable
 
 

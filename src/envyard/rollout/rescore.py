@@ -47,7 +47,7 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
     run.env_args |= args
     module = settings.find_again(run, None)
     run = settings.begun(
-        replace(run, rescored_from=str(path.absolute()), tasks_digest=None, time=0.0), module
+        replace(run, ray=None, rescored_from=str(path.absolute()), tasks_digest=None, time=0.0), module
     )
     output = output or settings.default_folder(run, module)
     with writing_to(output):

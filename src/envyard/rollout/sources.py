@@ -1,11 +1,15 @@
 """Which task a run's n-th group plays: the split's n-th, or the curriculum's n-th draw."""
 
+from array import array
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
+from random import Random
 
 from msgspec.structs import replace
 
 from envyard.core.curriculum import Curriculum, Draw
+from envyard.core.plain import derive_seed
 from envyard.core.types import Rollout, Task
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import writing_to
@@ -64,10 +68,11 @@ class Adaptive(InOrder):
         draw, split = self._draw(index), self._run.split
         if draw.env not in self._sizes:
             self._sizes[draw.env] = await self._handle.size(split, self._keys[draw.env])
-        size = self._sizes[draw.env]
-        return await self._handle.task(
-            split, draw.index % size if size else draw.index, draw.difficulty, self._keys[draw.env]
-        )
+        position = self._position(draw, size) if (size := self._sizes[draw.env]) else draw.index
+        return await self._handle.task(split, position, draw.difficulty, self._keys[draw.env])
+
+    def _position(self, draw: Draw, size: int) -> int:
+        return draw.index % size
 
     def observe(self, rollout: Rollout) -> None:
         outcomes = self._outcomes.setdefault(rollout.example_id, {})
@@ -106,3 +111,25 @@ class Adaptive(InOrder):
         return {
             name: level for name, level in self._curriculum.levels.items() if self._parts[name].has_levels
         }
+
+
+class Shuffled(Adaptive):
+    """For training: each pass over a finite split is in an order of its own."""
+
+    def draw(self, count: int) -> list[int]:
+        """The numbers of the next tasks."""
+        return [self._curriculum.draw().number for _ in range(count)]
+
+    def load(self, folder: Path) -> None:
+        self._curriculum.load_state(folder / _STATE)
+
+    def _position(self, draw: Draw, size: int) -> int:
+        passes, index = divmod(draw.index, size)
+        return _order(size, derive_seed(self._run.seed, draw.env, passes))[index]
+
+
+@lru_cache(maxsize=64)
+def _order(size: int, seed: int) -> "array[int]":
+    order = array("I", range(size))
+    Random(seed).shuffle(order)
+    return order

@@ -13,12 +13,12 @@ from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
 from envyard.hub.configs import convert
 from envyard.rollout.options import Options, load_dotenv
+from envyard.rollout.sources import Shuffled
 from envyard.train.arena import Arena, Row
 from envyard.train.config import Playing
 from envyard.train.engines import Sampling
 from envyard.train.groups import Group, fill, is_flat, is_overlong, measure, rollouts_of
 from envyard.train.stage import Stage
-from envyard.train.tasks import Shuffled
 
 log = logging.getLogger("envyard")
 

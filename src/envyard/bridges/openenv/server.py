@@ -15,8 +15,8 @@ from envyard.bridges.openenv.routes import application, is_loopback
 from envyard.bridges.openenv.sessions import Bounds, Sessions
 from envyard.core.errors import UsageError
 from envyard.rollout import settings
+from envyard.rollout.for_trainers.singly import open_singly
 from envyard.rollout.options import Options, load_dotenv
-from envyard.rollout.singly import open_singly
 
 log = logging.getLogger("envyard")
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from envyard.core.plain import dumps
 from envyard.core.types import T
-from envyard.rollout.singly import open_singly
-from envyard.rollout.tickets import Origin, Ticket
+from envyard.rollout.for_trainers.singly import open_singly
+from envyard.rollout.for_trainers.tickets import Origin, Ticket
 from envyard.workers.handle import Handle
 from envyard.workers.mixed import AnyHandle
 

@@ -4,9 +4,9 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Message, Reply, Rollout, Score, Task, Usage
 from envyard.policies.chat_format import Tools, read_reply, tools_as_text
-from envyard.rollout import resident
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.rollout.loop import Play
-from envyard.rollout.tickets import Ticket
 from envyard.workers.handle import Handle
 
 _END_TOKENS = (

@@ -12,9 +12,9 @@ from envyard.core.plain import dumps, loads
 from envyard.core.types import Rollout
 from envyard.policies.base import ContextOverflow
 from envyard.policies.tape import Codec, Generate, Sampled, Tape
-from envyard.rollout import resident
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.rollout.loop import Play
-from envyard.rollout.tickets import Ticket
 
 log = logging.getLogger("envyard")
 

@@ -10,11 +10,11 @@ from envyard.core.files import atomically
 from envyard.core.plain import digest, dumps, mend
 from envyard.core.types import Message
 from envyard.rollout import settings
+from envyard.rollout.for_trainers.singly import open_singly
+from envyard.rollout.for_trainers.text_play import TextPlay
+from envyard.rollout.for_trainers.tickets import Origin, Ticket
 from envyard.rollout.options import Options, load_dotenv
 from envyard.rollout.scheduler import together
-from envyard.rollout.singly import open_singly
-from envyard.rollout.text_play import TextPlay
-from envyard.rollout.tickets import Origin, Ticket
 from envyard.runs.store import writing_to
 from envyard.workers.calls import EnvError
 

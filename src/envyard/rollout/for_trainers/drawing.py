@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from envyard.core.errors import InfraError
 from envyard.core.types import Rollout
-from envyard.rollout import resident, settings
+from envyard.rollout import settings
+from envyard.rollout.for_trainers import resident
+from envyard.rollout.for_trainers.tickets import Origin, Ticket
 from envyard.rollout.scheduler import together
 from envyard.rollout.sources import Adaptive
-from envyard.rollout.tickets import Origin, Ticket
 from envyard.runs.metadata import Metadata
 from envyard.workers.calls import EnvError
 

@@ -1,0 +1,1 @@
+"""What the bridges share: episodes for a server or a trainer that has the model at its own end."""
