@@ -1,11 +1,25 @@
+import asyncio
 import os
 import pty
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, DOUBLING, ROOT, cli, double, refusal, saved, strict_json, write_module
+from support import (
+    COMMAND,
+    DOUBLING,
+    ROOT,
+    cli,
+    double,
+    refusal,
+    saved,
+    start_cli,
+    strict_json,
+    wait_until,
+    write_module,
+)
 
 
 def test_the_run_folder_and_the_json_have_the_contracts_keys(endpoint):
@@ -163,3 +177,13 @@ def test_a_used_run_folder_is_not_overwritten_and_a_wrong_metric_can_be_correcte
         "1": 1
     }
     assert saved() == before
+
+
+def test_sigterm_stops_a_background_job_although_that_ignores_sigint(endpoint):
+    endpoint.script = lambda _: asyncio.sleep(600)
+    with start_cli(
+        "eval", "wordle", *endpoint.flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
+    ) as job:
+        wait_until(lambda: endpoint.bodies)
+        job.terminate()
+        assert job.wait(60) == 130 and "--resume" in job.stderr.read()

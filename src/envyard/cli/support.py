@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NoReturn
 
 from envyard.core.errors import UsageError
@@ -56,12 +57,17 @@ def commanding() -> Iterator[None]:
     """Around a command's work: notices are shown, and SIGTERM is as good as Ctrl-C."""
     # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
     gc.set_threshold(50_000, 20, 20)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         with _stdout_kept_clean(), show_notices():
             yield
     except NeedsVenv as elsewhere:
         _restart_in(elsewhere.python)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    handler = signal.getsignal(signal.SIGINT)  # which a shell's background job ignores
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 @contextmanager
