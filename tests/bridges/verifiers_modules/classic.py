@@ -54,7 +54,14 @@ def group():
     def longest(states) -> list[float]:
         return [len(state["wrong"]) + 10 * len(states) for state in states]
 
-    return Guess(dataset=rows(), rubric=vf.Rubric([mistakes, longest], [-0.5, 2]), max_turns=4)
+    class Headcount(vf.RubricGroup):
+        async def score_group(self, states):
+            await super().score_group(states)
+            for state in states:
+                state["reward"] *= len(states)
+
+    rubrics = [vf.Rubric([mistakes, longest], [-0.5, 2]), Headcount([vf.Rubric([correct])])]
+    return Guess(dataset=rows(), rubric=vf.RubricGroup(rubrics), max_turns=4)
 
 
 def halve(number: int) -> str:

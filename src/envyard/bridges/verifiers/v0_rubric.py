@@ -15,11 +15,12 @@ _EARLIER = "envyard_rewards"  # in a state: what each function gave while the ep
 
 
 def leaves(rubric: Any) -> Iterator[Any]:
-    if isinstance(rubric, vf.RubricGroup):
-        for member in rubric.rubrics:
-            yield from leaves(member)
-    else:
+    """The rubrics that do the scoring, in its order."""
+    is_group = isinstance(rubric, vf.RubricGroup)
+    if not is_group or _has_own_group_logic(rubric):
         yield rubric
+    for member in rubric.rubrics if is_group else ():
+        yield from leaves(member)
 
 
 def needs_group(rubric: Any) -> bool:
@@ -27,7 +28,7 @@ def needs_group(rubric: Any) -> bool:
 
 
 def _has_own_group_logic(rubric: Any) -> bool:
-    return type(rubric).score_group is not vf.Rubric.score_group
+    return type(rubric).score_group not in (vf.Rubric.score_group, vf.RubricGroup.score_group)
 
 
 def make_strict(rubric: Any, key: int) -> None:
@@ -84,8 +85,10 @@ async def hold_for_group(rubric: Any, state: Any) -> Score:
 
 def _before_the_group(rubric: Any) -> Iterator[tuple[Any, int, Any]]:
     for leaf in leaves(rubric):
+        if _has_own_group_logic(leaf):
+            return
         for place, func in enumerate(leaf.funcs):
-            if _has_own_group_logic(leaf) or leaf._is_group_func(func):
+            if leaf._is_group_func(func):
                 return
             yield leaf, place, func
 
