@@ -7,6 +7,7 @@ from bridges.parity import DRIVERS, GAMES, dataset, kind
 from support import cli
 
 import envyard as ey
+from envyard.rollout.blocking import wait_for
 from envyard.rollout.for_trainers import resident
 from envyard.rollout.for_trainers.text_play import grade, start, without_end_token
 from envyard.rollout.for_trainers.tickets import Ticket
@@ -19,7 +20,7 @@ def _closed_afterwards():
 
 
 def reward(ticket, reply):
-    return resident.submit(grade(Ticket.read(ticket), reply)).result()[0].reward
+    return wait_for(grade(Ticket.read(ticket), reply))[0].reward
 
 
 def test_rows_are_a_splits_first_tasks_at_a_level():
@@ -41,7 +42,7 @@ def test_a_row_holds_the_first_observation_of_a_module_that_only_gives_it_on_res
     (row,) = dataset("open-instruct", "late.py", "-n", 1)
     ticket = Ticket.read(row["env_config"]["env_configs"][0]["ticket"])
     assert row["messages"][-1]["content"].startswith("Room ") and row["messages"] != ticket.task.prompt
-    assert resident.submit(start(ticket)).result()[1] == row["messages"]
+    assert wait_for(start(ticket))[1] == row["messages"]
 
 
 def test_a_ticket_keeps_what_json_would_change_and_no_key(monkeypatch):
@@ -68,11 +69,7 @@ def test_a_ticket_plays_from_another_folder_and_names_a_missing_module():
 
 def test_a_ticket_of_format_1_is_read_and_others_are_refused():
     text = (DRIVERS.parent / "ticket_1.json").read_text()
-    assert (
-        resident.submit(start(Ticket.read(text)))
-        .result()[1][0]["content"]
-        .startswith("You are playing Wordle")
-    )
+    assert wait_for(start(Ticket.read(text))).result()[1][0]["content"].startswith("You are playing Wordle")
     with pytest.raises(ey.UsageError, match="format version 2"):
         Ticket.read(text.replace('"format_version":1', '"format_version":2'))
     for other in (None, "42", "[]", '{"format_version": 1, "task": "00"}'):

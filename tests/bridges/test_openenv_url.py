@@ -23,7 +23,7 @@ from envyard.bridges.openenv import openenv_url
 
 
 def remote(url, model, args=None, **options):
-    return play(openenv_url.__file__, model, env_args={"url": url, **(args or {})}, **options).rollouts
+    return play(url, model, env_args=args, **options).rollouts
 
 
 def case_model():

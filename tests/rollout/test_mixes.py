@@ -6,6 +6,7 @@ import pytest
 from support import (
     DOUBLING,
     cli,
+    doubling,
     lines_in,
     play,
     refusal,
@@ -143,3 +144,13 @@ def test_errors_in_an_adaptive_run_are_redone_at_their_own_difficulty(endpoint):
     assert (first.summary.errors, first.summary.levels["custom"] > 1) == (1, True)
     assert ey.evaluate(resume="run").summary.levels == first.summary.levels
     assert ([row["task_id"] for row in saved()], len(endpoint.bodies)) == (before, 61)
+
+
+def test_a_mix_in_one_module_gives_its_parts_own_figures():
+    class Counting(ey.SingleTurnEnv):
+        def summarize(self, groups):
+            return {"tasks": len(groups)}
+
+    counting = Counting([{"question": "?", "answer": "0"}] * 2, ey.Rubric([lambda: 1]))
+    run = play(ey.Mix({"counted": counting, "plain": doubling()}), "oracle")
+    assert run.summary.figures == {"counted/tasks": 2}

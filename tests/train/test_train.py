@@ -203,19 +203,17 @@ def test_a_mix_is_an_environment_and_flags_override_a_config():
     "path", sorted(ROOT.glob("experiments/*/train*.toml")), ids=lambda p: p.parent.name + p.stem
 )
 def test_the_shipped_configs_suit_trl_and_their_modules(path):
-    import ast
 
     from trl import GRPOConfig
 
     from envyard.hub.find import find
+    from envyard.hub.signatures import arguments_of
     from envyard.train.arguments import grpo_fields
 
     made = make_config(str(path), {})
     fields = grpo_fields(made, 4 if "4x4" in path.stem else 1, on_gpu=True) | {"bf16": False, "use_cpu": True}
     assert GRPOConfig(**fields).generation_batch_size % made.group_size == 0
-    tree = ast.parse(Path(find(made.env).entry).read_text())
-    [loader] = (node for node in tree.body if getattr(node, "name", "") == "load_environment")
-    assert {*made.env_args, *(made.eval.env_args or ())} <= {arg.arg for arg in loader.args.args}
+    assert {*made.env_args, *(made.eval.env_args or ())} <= {a.name for a in arguments_of(find(made.env))}
     with pytest.raises(ey.UsageError, match='Did you mean "beta"'):
         grpo_fields(make_config(str(path), {"trl": {"betta": 1}}), 1, on_gpu=True)
 

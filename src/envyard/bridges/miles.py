@@ -15,7 +15,7 @@ from envyard.core.messages import text_of
 from envyard.core.types import Rollout
 from envyard.policies.tape import Sampled
 from envyard.rollout import settings
-from envyard.rollout.for_trainers import resident
+from envyard.rollout.blocking import there, wait_for
 from envyard.rollout.for_trainers.drawing import Drawing
 from envyard.rollout.for_trainers.text_play import grade
 from envyard.rollout.for_trainers.tickets import Ticket
@@ -87,7 +87,7 @@ async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], eval
     sample.status = sample.Status.TRUNCATED if rollout.is_truncated else sample.Status.COMPLETED
     sample.reward = _keyed(rollout, (evaluation and args.eval_reward_key) or args.reward_key)
     if _drawing and (place := sample.metadata.get("draw")):
-        await resident.run(_drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1])))
+        await there(_drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1])))
     return sample
 
 
@@ -117,7 +117,7 @@ async def reward(args: Any, sample: Any, **kwargs: Any) -> Any:
         return sample.reward
     ticket = Ticket.read(sample.metadata.get("ticket"))
     finish = "length" if sample.status == sample.Status.TRUNCATED else "stop"
-    rollout, _ = await resident.run(grade(ticket, sample.response, finish, sample.response_length))
+    rollout, _ = await there(grade(ticket, sample.response, finish, sample.response_length))
     return _keyed(rollout, args.reward_key, args.eval_reward_key)
 
 
@@ -158,14 +158,14 @@ class CurriculumSource:
             rollouts_per_example=args.n_samples_per_prompt,
         )
         run, _ = settings.new_run(config.env, "oracle", options)
-        self._drawing = _drawing = resident.submit(Drawing.open(run)).result()
+        self._drawing = _drawing = wait_for(Drawing.open(run))
         self._args = args
         self._returned: list[list[Any]] = []
 
     def get_samples(self, num_samples: int) -> list[list[Any]]:
         groups, self._returned = self._returned[:num_samples], self._returned[num_samples:]
         size, new_sample = self._args.n_samples_per_prompt, _trainers("utils.types").Sample
-        for number, ticket in resident.submit(self._drawing.draw(num_samples - len(groups))).result():
+        for number, ticket in wait_for(self._drawing.draw(num_samples - len(groups))):
             text, prompt = ticket.write(), "\n\n".join(map(text_of, ticket.task.prompt))
             same = {"group_index": number, "prompt": prompt, "label": ticket.task.id}
             places = ((number * size + i, {"ticket": text, "draw": [number, i]}) for i in range(size))
@@ -180,10 +180,10 @@ class CurriculumSource:
 
     def levels(self) -> dict[str, int]:
         """Each environment's top difficulty."""
-        return resident.submit(self._drawing.levels()).result()
+        return wait_for(self._drawing.levels())
 
     def save(self, rollout_id: int) -> None:
-        resident.submit(self._drawing.save(_folder(self._args.save, rollout_id))).result()
+        wait_for(self._drawing.save(_folder(self._args.save, rollout_id)))
         log.info("Levels after rollout %d: %s", rollout_id, self.levels())
 
     def load(self, rollout_id: int | None = None) -> None:
@@ -192,7 +192,7 @@ class CurriculumSource:
         folder = _folder(self._args.load, rollout_id)
         if not folder.is_dir():
             log.warning("There is no %s, so the curriculum starts from its first level.", folder)
-        resident.submit(self._drawing.restore(folder)).result()
+        wait_for(self._drawing.restore(folder))
 
 
 def _folder(checkpoints: str, rollout_id: int) -> Path:

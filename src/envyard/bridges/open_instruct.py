@@ -14,7 +14,7 @@ from openenv.core.env_server.types import State
 
 from envyard.core.plain import digest, mend
 from envyard.core.types import Message
-from envyard.rollout.for_trainers import resident
+from envyard.rollout.blocking import there
 from envyard.rollout.for_trainers.text_play import TextPlay, start
 from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.workers.calls import EnvError
@@ -37,9 +37,9 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
         self, ticket: str | None = None, opening: str | None = None, **kwargs: Any
     ) -> StepResult:
         if self._play:  # open-instruct does not say when it cuts an episode short
-            await resident.run(self._play.close())
+            await there(self._play.close())
         self._play, self._failed = None, False
-        self._play, messages = await resident.run(start(Ticket.read(ticket)))
+        self._play, messages = await there(start(Ticket.read(ticket)))
         if opening not in (None, digest(messages)):
             log.warning(
                 "Task %s opens otherwise than its row, which the model sees. Write the dataset again.",
@@ -51,7 +51,7 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
         if self._play is None:
             raise RuntimeError("The episode is not open. Call reset first.")
         try:
-            messages = await resident.run(self._play.step(text))
+            messages = await there(self._play.step(text))
         except EnvError as error:  # if this raised, the trainer would show the model its text and step on
             self._failed = True
             log.warning("The environment failed: %s", error.failure.traceback or error)

@@ -7,7 +7,7 @@ import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
 from envyard.core.types import Message
-from envyard.rollout.for_trainers.resident import submit
+from envyard.rollout.blocking import wait_for
 from envyard.rollout.for_trainers.text_play import TextPlay, start
 from envyard.rollout.for_trainers.tickets import Ticket
 
@@ -26,14 +26,14 @@ class EnvyardEnv(BaseTextEnv):  # type: ignore[misc]
     def init(self, prompt: list[Message]) -> tuple[list[Message], dict[str, Any]]:
         """Gives the episode's own opening, of which the row's `prompt` is a copy."""
         self.close()
-        self._play, opening = submit(start(self._ticket, self.max_turns)).result()
+        self._play, opening = wait_for(start(self._ticket, self.max_turns))
         self.turns = 0
         return opening, {"task_id": self._ticket.task.id}
 
     def step(self, action: str) -> dict[str, Any]:
         if self._play is None:
             raise RuntimeError("The episode is not open. Call init first.")
-        observations = submit(self._play.step(action)).result()
+        observations = wait_for(self._play.step(action))
         self.turns += 1
         score = self._play.score
         return {
@@ -49,7 +49,7 @@ class EnvyardEnv(BaseTextEnv):  # type: ignore[misc]
 
     def close(self) -> None:
         if self._play:
-            submit(self._play.close()).result()
+            wait_for(self._play.close())
 
 
 def register() -> None:

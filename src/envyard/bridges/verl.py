@@ -7,7 +7,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutp
 
 from envyard.core.errors import InfraError
 from envyard.policies.tape import Sampled
-from envyard.rollout.for_trainers.resident import submit
+from envyard.rollout.blocking import wait_for
 from envyard.rollout.for_trainers.text_play import grade
 from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.rollout.for_trainers.token_play import Budget, codec_for, play_tokens
@@ -19,7 +19,7 @@ def compute_score(
     data_source: str, solution_str: str, ground_truth: str, extra_info: Any = None, **kwargs: Any
 ) -> dict[str, float]:
     """For a single-turn module. verl needs the same keys for every row, so metrics are left out."""
-    rollout, passed = submit(grade(Ticket.read(ground_truth), solution_str)).result()
+    rollout, passed = wait_for(grade(Ticket.read(ground_truth), solution_str))
     assert rollout.reward is not None
     return {"score": rollout.reward, "acc": float(passed)}
 

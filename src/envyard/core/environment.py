@@ -10,8 +10,6 @@ from envyard.core.types import MaybeAsync, Message, Reply, Rollout, Score, Step,
 class Episode(ABC):
     """One play of one task. Each method may be sync or async."""
 
-    reply: Reply | None = None
-
     @abstractmethod
     def reset(self) -> MaybeAsync[Step]:
         """Start. The step's messages are the prompt."""
@@ -31,6 +29,16 @@ class Episode(ABC):
     def close(self) -> MaybeAsync[None]:
         """Free what the episode holds. Called however it ended, even if `reset` failed."""
         return None
+
+
+class Bridged(Episode):
+    """An episode that another runtime plays, which needs each turn's finish reason and usage too."""
+
+    @abstractmethod
+    def take(self, reply: Reply) -> MaybeAsync[Step]: ...
+
+    def step(self, message: Message) -> MaybeAsync[Step]:
+        return self.take(Reply(message))
 
 
 class Environment(ABC):
@@ -73,6 +81,11 @@ class Environment(ABC):
     def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         """Figures to add to a run's summary, from each task's scored rollouts, less their messages."""
         return {}
+
+    @property
+    def _has_summary(self) -> bool:
+        """Only then are a run's rollouts kept in memory for `summarize`."""
+        return type(self).summarize is not Environment.summarize
 
     def fingerprint(self, split: str, count: int) -> str | None:
         """A hash of the split's first tasks, where one is cheap. Resuming checks it."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import UsageError
-from envyard.core.types import MaybeAsync, Score, Task, Transcript
+from envyard.core.types import MaybeAsync, Rollout, Score, Task, Transcript
 
 PART = "env"  # the tag that names a task's part
 
@@ -112,3 +112,15 @@ class Mix(Environment):
         self, task: Task, transcripts: list[Transcript], scores: list[Score]
     ) -> MaybeAsync[list[Score]]:
         return self.parts[task.tags[PART]].score_group(task, transcripts, scores)
+
+    @property
+    def _has_summary(self) -> bool:
+        own = type(self).summarize is not Mix.summarize
+        return own or any(env._has_summary for env in self.parts.values())
+
+    def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
+        figures: dict[str, float | None] = {}
+        for part, env in self.parts.items():
+            if own := [group for group in groups if group[0].tags[PART] == part]:
+                figures |= {f"{part}/{name}": value for name, value in env.summarize(own).items()}
+        return figures

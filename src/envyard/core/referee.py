@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from envyard.core.calling import settle
 from envyard.core.chance import Chance, within
-from envyard.core.environment import Environment, Episode
+from envyard.core.environment import Bridged, Environment, Episode
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
@@ -64,8 +64,9 @@ class Referee:
     async def _step(self, reply: Reply) -> Step:
         if self.transcript.stop_condition:
             raise RuntimeError("The episode has ended.")
-        self.episode.reply = reply
-        step = _checked(await settle(self.episode.step(reply.message)), "step")
+        episode = self.episode
+        result = episode.take(reply) if isinstance(episode, Bridged) else episode.step(reply.message)
+        step = _checked(await settle(result), "step")
         if not step.done and len(self.transcript.turns) + 1 == self.env.max_turns:
             step = replace(step, truncated=True)
         self.transcript.add(reply, step)

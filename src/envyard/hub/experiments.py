@@ -1,21 +1,20 @@
 """An experiment file: the settings of an evaluation, in which each list is one axis of a sweep."""
 
-import ast
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from envyard.core.errors import UsageError
 from envyard.hub.configs import beside, read_config
 from envyard.hub.find import find
 from envyard.hub.mixes import is_mix
+from envyard.hub.signatures import arguments_of
 
 _TABLES = ("env_args", "sampling_args")
-_SEQUENCE = re.compile(r"(?i)\b(list|tuple|set|sequence|iterable|collection)\b|^[\[(]")
+_SEQUENCE = re.compile(r"(?i)\b(list|tuple|set|sequence|iterable|collection)(\[|$| )|^[\[(]")
 
 
 class Point(NamedTuple):
@@ -61,14 +60,7 @@ def _values(name: str, value: Any, takes_list: bool) -> Iterator[Point]:
 
 
 def _list_arguments(env: str) -> set[str]:
-    """By the annotations and defaults in its source, since the module may need a venv to be imported."""
-    names: set[str] = set()
-    with suppress(SyntaxError):
-        for node in () if is_mix(env) else ast.parse(Path(find(env).entry).read_bytes()).body:
-            if isinstance(node, ast.FunctionDef) and node.name == "load_environment":
-                args = node.args
-                defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults + args.kw_defaults
-                for arg, default in zip(args.args + args.kwonlyargs, defaults, strict=True):
-                    if any(_SEQUENCE.search(ast.unparse(part)) for part in (arg.annotation, default) if part):
-                        names.add(arg.arg)
-    return names
+    with suppress(SyntaxError):  # which the run itself will report
+        arguments = [] if is_mix(env) else arguments_of(find(env))
+        return {name for name, *texts in arguments if any(map(_SEQUENCE.search, texts))}
+    return set()

@@ -22,6 +22,8 @@ BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.par
 CARRIED = "_carried"  # in a pushed module: the folder with envyard and the modules that it builds on
 DEFERRED = "envyard-worker"  # and the extra with those of its requirements that only its own venv gets
 
+_OF_A_URL = str(PACKAGE / "bridges" / "openenv" / "openenv_url.py")
+
 put_on_path: set[str] = set()  # by loading modules, which does not make those installed
 
 _INLINE_METADATA = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)
@@ -101,9 +103,16 @@ def read_toml(text: str, file: Path) -> dict[str, Any]:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
 
 
+def url_args(env: object) -> dict[str, Any]:
+    """For a server's URL, the argument that tells its module where it is. For anything else, none."""
+    return {"url": env} if isinstance(env, str) and re.match("https?://", env) else {}
+
+
 def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
     """The module with this name, folder or file. `beside` are folders of modules to look in first."""
     text, path = os.fspath(env), Path(env).expanduser()
+    if url_args(text):
+        return Module("openenv-url", _OF_A_URL, _OF_A_URL, "path")
     is_name = re.fullmatch(r"[\w-]+", text) is not None
     module = (find_named(text, beside) if is_name else None) or at(path, "path")
     if module:

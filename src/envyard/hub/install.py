@@ -115,17 +115,18 @@ def _checked_requirement(source: str) -> str:
 def _unpack(wanted: str, into: Path) -> tuple[Path, str]:
     """One distribution without its requirements, among which may be envyard and other modules."""
     files = into / ".files"
-    command = (
+    flags = ("--quiet", "--no-deps", "--no-sources", "--link-mode=copy", "--python", sys.executable)
+    run_uv(
+        f"{wanted} could not be installed",
+        into,
         "pip",
         "install",
-        "--quiet",
-        "--no-deps",
-        "--no-sources",
-        "--link-mode=copy",
-        "--python",
-        sys.executable,
+        *flags,
+        "--target",
+        str(files),
+        "--",
+        wanted,
     )
-    run_uv(f"{wanted} could not be installed", into, *command, "--target", str(files), "--", wanted)
     found = next(iter(metadata.distributions(path=[str(files)])), None)
     if found is None:
         raise UsageError(f"{wanted} names nothing to install on this machine.")

@@ -15,7 +15,7 @@ from envyard.bridges.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
 from envyard.core.plain import digest
-from envyard.hub.find import Module, find, put_on_path
+from envyard.hub.find import Module, find, put_on_path, url_args
 from envyard.hub.requirements import requirements, siblings
 
 _loading_from: list[list[Path]] = []  # lets a module that is being loaded find its siblings by name
@@ -25,7 +25,7 @@ def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
     """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
     module = find(env, _loading_from[-1] if _loading_from else ())
     try:
-        return load_module(module, kwargs)
+        return load_module(module, kwargs | url_args(env))
     except ModuleNotFoundError as error:
         if needed := requirements(module):
             error.add_note(

@@ -10,7 +10,7 @@ from msgspec import Struct
 from envyard.core.curriculum import Rule
 from envyard.core.errors import UsageError
 from envyard.core.mix import checked_weights
-from envyard.hub.find import find, read_toml
+from envyard.hub.find import find, read_toml, url_args
 
 
 class Member(Struct, frozen=True):
@@ -62,7 +62,7 @@ def _members(fields: dict[str, Any], folder: Path) -> dict[str, Member]:
         curriculum = mix.curriculum | member.curriculum
         Rule.read(curriculum)
         name = module.root if module.source in ("path", "local") else member.name
-        members[label] = Member(name, member.args, member.weight, label, curriculum)
+        members[label] = Member(name, member.args | url_args(member.name), member.weight, label, curriculum)
     return {label: members[label] for label in checked_weights({n: m.weight for n, m in members.items()})}
 
 

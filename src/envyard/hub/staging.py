@@ -109,6 +109,8 @@ def _shipped(copy: Module) -> list[Path]:
 def _fits_beside_verifiers(needed: list[str]) -> bool:
     if any(split_requirement(line)[0] == "verifiers" for line in needed):
         return True
+    command = ("pip", "compile", "--quiet", "--python", sys.executable)
+    files = ("--overrides", "overrides.txt", "in.txt", "-o", "out.txt")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
         for release in ("0.3.1", "0.4.0"):
@@ -116,23 +118,7 @@ def _fits_beside_verifiers(needed: list[str]) -> bool:
                 "\n".join([*needed, f"verifiers=={release}"]), encoding="utf-8"
             )
             try:
-                command = (
-                    "pip",
-                    "compile",
-                    "--quiet",
-                    "--python",
-                    sys.executable,
-                    "--overrides",
-                    "overrides.txt",
-                )
-                run_uv(
-                    "The requirements could not be resolved",
-                    Path(scratch),
-                    *command,
-                    "in.txt",
-                    "-o",
-                    "out.txt",
-                )
+                run_uv("The requirements could not be resolved", Path(scratch), *command, *files)
             except UsageError as error:
                 if "unsatisfiable" not in str(error):
                     raise

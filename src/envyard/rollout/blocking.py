@@ -1,12 +1,16 @@
-"""Running async code for callers that are not async, in a script or in a notebook."""
+"""Running async code for callers that are not async, or whose own loop or thread may be any."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Coroutine
-from functools import cache
+from concurrent.futures import Future
 from typing import Any
 
 from envyard.core.types import T
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork does not inherit the thread
+_starting = threading.Lock()
 
 
 def run_main(main: Coroutine[Any, Any, T]) -> T:
@@ -18,16 +22,27 @@ def run_main(main: Coroutine[Any, Any, T]) -> T:
         return runner.run(main)
 
 
-@cache
-def _background_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+def background_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="envyard", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def _submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(coroutine, background_loop())
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
-    future = asyncio.run_coroutine_threadsafe(coroutine, _background_loop())
+    """Run it in the background loop. A handle that was opened there must be used only there."""
+    future = _submit(coroutine)
     try:
         return future.result()
     finally:
         future.cancel()  # after an interrupt
+
+
+async def there(coroutine: Coroutine[Any, Any, T]) -> T:
+    """`wait_for`, from another event loop."""
+    return await asyncio.wrap_future(_submit(coroutine))

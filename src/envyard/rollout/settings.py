@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from envyard._version import __version__
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
-from envyard.hub.find import Module, find
+from envyard.hub.find import Module, find, url_args
 from envyard.hub.mixes import is_mix, read_mix
 from envyard.hub.pull import origin_of
 from envyard.policies.choose import default_model, endpoint_for
@@ -25,7 +25,7 @@ from envyard.workers.mixed import AnyHandle
 log = logging.getLogger("envyard")
 
 ENDLESS_DEFAULT = 100  # tasks taken of an endless split
-_MEASURED = ("env_args", "model", "sampling_args", "split", "seed", "difficulty", "adaptive")
+MEASURED = ("env_args", "model", "sampling_args", "split", "seed", "difficulty", "adaptive")
 
 
 def _name_of(env: EnvLike) -> str:
@@ -47,6 +47,8 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
         raise UsageError(
             "env_args are for one module to load. A mix has its own, and a live object is loaded."
         )
+    if url := url_args(env):
+        given["env_args"] = given.get("env_args", {}) | url
     if is_mix(env) and not isinstance(env, Environment):
         given["mix"] = read_mix(env)
     given["model"] = given.get("model") or default_model()
@@ -76,7 +78,7 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
     if options.get("output_dir") is not None or options.get("save") is False:
         raise UsageError("A resumed run is saved where it is, so it takes neither -o nor --no-save.")
     given = given_fields(model, options)
-    for name in _MEASURED:
+    for name in MEASURED:
         if name in given and given[name] != reveal(getattr(was, name)):
             raise UsageError(
                 f"A resumed run keeps its {name}, {getattr(was, name)!r}. To change it, start a new run."

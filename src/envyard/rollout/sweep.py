@@ -17,7 +17,7 @@ from envyard.workers.connect import NeedsVenv
 log = logging.getLogger("envyard")
 
 _KEYS = ["env", "model", *(Options.__annotations__.keys() - {"save", "output_dir", "resume", "progress"})]
-_IDENTITY = (*settings._MEASURED, "env_id", "mix", "num_examples", "rollouts_per_example", "metric")
+_IDENTITY = (*settings.MEASURED, "env_id", "mix", "num_examples", "rollouts_per_example", "metric")
 
 
 class Result(NamedTuple):

@@ -46,7 +46,7 @@ def _chart(
     ]
     for tick in y.ticks:
         parts.append(f'<path d="M{_LEFT} {y.place(tick):.1f}H{WIDTH - _RIGHT}" stroke="#e2e8f0"/>')
-        parts.append(_text(_LEFT - 6, y.place(tick) + 4, f"{tick:g}", 'text-anchor="end"'))
+        parts.append(_text(_LEFT - 11, y.place(tick) + 4, f"{tick:g}", 'text-anchor="end"'))
     parts += [_text(x.place(tick), HEIGHT - _BOTTOM + 15, f"{tick:g}") for tick in x.ticks]
     return _svg(WIDTH, [*parts, *draw(x, y)])
 

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from envyard.bridges.openenv.client import Line, Server
 from envyard.bridges.openenv.protocol import About
-from envyard.core.environment import Environment, Episode
-from envyard.core.types import Message, Reply, Score, Step, Task, Transcript
+from envyard.core.environment import Bridged, Environment, Episode
+from envyard.core.types import Reply, Score, Step, Task, Transcript
 
 
 class Served(Environment):
@@ -31,7 +31,7 @@ class Served(Environment):
         return _Conversation(Line(self._server), task)
 
 
-class _Conversation(Episode):
+class _Conversation(Bridged):
     def __init__(self, line: Line, task: Task) -> None:
         self._line, self._task = line, task
         self._last: dict[str, Any] = {}
@@ -39,9 +39,8 @@ class _Conversation(Episode):
     async def reset(self) -> Step:
         return self._read(await self._line.reset(self._task.info))
 
-    async def step(self, message: Message) -> Step:
-        reply = self.reply or Reply(message)
-        action = {**message, "finish_reason": reply.finish_reason, "usage": reply.usage}
+    async def take(self, reply: Reply) -> Step:
+        action = {**reply.message, "finish_reason": reply.finish_reason, "usage": reply.usage}
         return self._read(await self._line.say("step", action))
 
     def _read(self, result: dict[str, Any]) -> Step:

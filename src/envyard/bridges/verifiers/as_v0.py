@@ -8,12 +8,13 @@ from typing import Any
 import verifiers as vf
 from verifiers.types import Response, ResponseMessage, RolloutOutput, Tool
 
-from envyard.bridges.verifiers.proxy import Proxy, close, pack_task, there
+from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant, text_of
 from envyard.core.plain import mend
 from envyard.core.types import Reply, Usage
 from envyard.hub.find import Module
+from envyard.rollout.blocking import there
 from envyard.rollout.loop import score_group
 from envyard.workers.calls import EnvError
 

@@ -7,12 +7,13 @@ import aiohttp
 import verifiers.v1 as vf
 from verifiers.v1.runtimes import ProgramResult
 
-from envyard.bridges.verifiers.proxy import Proxy, close, pack_task, there
+from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, text_of
 from envyard.core.plain import digest, dumps, loads, mend
 from envyard.core.types import Message, Reply, Usage
 from envyard.hub.find import Module
+from envyard.rollout.blocking import there
 from envyard.rollout.loop import Play
 
 

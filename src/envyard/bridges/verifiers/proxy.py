@@ -1,11 +1,10 @@
 """Our workers, held open for Verifiers. They live on a loop of their own, whichever loops Verifiers uses."""
 
-import asyncio
 import atexit
 import json
 import os
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from itertools import count
 from typing import Any
@@ -14,9 +13,9 @@ import msgspec
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import plain
-from envyard.core.types import T, Task
+from envyard.core.types import Task
 from envyard.hub.find import Module
-from envyard.rollout.blocking import _background_loop, wait_for
+from envyard.rollout.blocking import background_loop, wait_for
 from envyard.rollout.loop import Play
 from envyard.workers.connect import connect
 from envyard.workers.wire import Spec
@@ -59,12 +58,8 @@ def pack_task(task: Task) -> str:
     return json.dumps(plain(task))
 
 
-async def there(call: Coroutine[Any, Any, T]) -> T:
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, _background_loop()))
-
-
 def close(play: Play) -> None:
-    _background_loop().call_soon_threadsafe(play.close)
+    background_loop().call_soon_threadsafe(play.close)
 
 
 def _show(line: bytes) -> None:

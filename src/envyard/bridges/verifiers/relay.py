@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from envyard.core.chance import Chance, within
-from envyard.core.environment import Episode
+from envyard.core.environment import Bridged
 from envyard.core.errors import InfraError
 from envyard.core.messages import text_of
 from envyard.core.plain import plain
@@ -19,7 +19,7 @@ class _Question(NamedTuple):
     answer: "asyncio.Future[Reply | None]"
 
 
-class Relay(Episode):
+class Relay(Bridged):
     """`play` runs in the background. Each time it waits in `ask`, the episode makes a step of its prompt."""
 
     def __init__(self, task: Task) -> None:
@@ -50,9 +50,9 @@ class Relay(Episode):
         self._playing.add_done_callback(lambda _: self._questions.put_nowait(None))
         return await self._next()
 
-    async def step(self, message: Message) -> Step:
-        self._history.append(message)
-        self._answer(self.reply or Reply(message))
+    async def take(self, reply: Reply) -> Step:
+        self._history.append(reply.message)
+        self._answer(reply)
         return await self._next()
 
     async def wind_up(self) -> None:

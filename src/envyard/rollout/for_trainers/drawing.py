@@ -1,4 +1,4 @@
-"""A curriculum's draws as tickets, for a trainer that asks for its own prompts. For the resident loop."""
+"""A curriculum's draws as tickets, for a trainer that asks for its own prompts. For the background loop."""
 
 import logging
 from pathlib import Path

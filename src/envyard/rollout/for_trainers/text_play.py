@@ -69,7 +69,7 @@ class TextPlay:
 
 
 async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextPlay, list[Message]]:
-    """A ticket's episode and its opening. For the resident loop."""
+    """A ticket's episode and its opening. For the background loop."""
     play = TextPlay(await resident.serving(ticket), ticket.task, max_turns)
     return play, await play.reset()
 
@@ -77,7 +77,7 @@ async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextPlay,
 async def grade(
     ticket: Ticket, text: str, finish_reason: str = "stop", tokens: int = 0
 ) -> tuple[Rollout, bool]:
-    """One reply to a single-turn task, and whether it passes. For the resident loop."""
+    """One reply to a single-turn task, and whether it passes. For the background loop."""
     handle = await resident.serving(ticket)
     if not handle.description.single_turn:
         raise UsageError(

@@ -12,6 +12,7 @@ from envyard.core.plain import dumps, loads
 from envyard.core.types import Rollout
 from envyard.policies.base import ContextOverflow
 from envyard.policies.tape import Codec, Generate, Sampled, Tape
+from envyard.rollout.blocking import there
 from envyard.rollout.for_trainers import resident
 from envyard.rollout.for_trainers.tickets import Ticket
 from envyard.rollout.loop import Play
@@ -59,7 +60,7 @@ async def play_tokens(ticket: Ticket, codec: Codec, sample: Sample, budget: Budg
         generate = _within(budget, sample, trainers_loop)
         return Tape(codec, generate, budget.turn or budget.response, budget.context or sys.maxsize)
 
-    return await resident.run(_play(ticket, new_tape))
+    return await there(_play(ticket, new_tape))
 
 
 def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> Generate:

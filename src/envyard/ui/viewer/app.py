@@ -43,6 +43,7 @@ class Group(ModalScreen[None]):
 
 
 class Viewer(App[None]):
+    TITLE = "envyard view"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [
         ("slash", "search", "Filter and search"),
