@@ -114,6 +114,7 @@ class World:
         with _removed(self._output):
             world._save_state(world.output_db_home_path_on_disk)
             tracker = evaluate_task(world.task_id, self._output, save_report=False)
+        world.models.reset_db_home_path()  # the tests may have left the apps on the starting databases
         # Doing nothing passes the tests labelled no_op_pass, so to fail one is to do damage.
         damage = any(test["label"] == "no_op_pass" for test in tracker.failures)
         passed = sum(test["label"] != "no_op_pass" for test in tracker.passes)

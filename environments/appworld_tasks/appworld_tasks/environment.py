@@ -12,11 +12,12 @@ from typing import Any
 
 import envyard as ey
 from appworld_tasks import roots
-from appworld_tasks.worlds import Worlds
+from appworld_tasks.worlds import World, Worlds
 
 State = dict[str, Any]
 
 REWARDS = ("success", "tests_passed")
+FAILURE = dict.fromkeys(REWARDS, 0.0)
 
 SYSTEM_PROMPT = """\
 You carry out a task for your supervisor, in their apps, by writing Python. {how}
@@ -80,7 +81,7 @@ class AppWorldEnv(ey.ToolEnv):
             oracle=self._solve,
             pass_metric="success",
             forfeit_reward=0.0,
-            forfeit_metrics=dict.fromkeys(REWARDS, 0.0),
+            forfeit_metrics=FAILURE,
         )
         if code_blocks:
             self.tool_defs = None
@@ -115,9 +116,8 @@ class AppWorldEnv(ey.ToolEnv):
     def fingerprint(self, split: str, count: int) -> str:
         return hashlib.sha256(json.dumps(self._tasks(split)[:count]).encode()).hexdigest()[:16]
 
-    async def setup_state(self, state: State) -> None:
-        state["world"] = self._worlds.fork()
-        await state["world"].open(state["info"]["task_id"])
+    def setup_state(self, state: State) -> None:
+        state["world"] = World(self._worlds, state["info"]["task_id"])
 
     async def env_response(self, messages: list[ey.Message], state: State) -> list[ey.Message]:
         world, reply = state["world"], messages[-1]
@@ -144,22 +144,15 @@ class AppWorldEnv(ey.ToolEnv):
 
     async def _grade(self, state: State, info: dict[str, Any]) -> dict[str, float]:
         world = state["world"]
-        verdict = None if world.killed else await world.grade()
-        if verdict is None and not world.killed:
-            await self._require_a_working_grader(info["task_id"], world.fault)
-        verdict = verdict or {"success": 0.0, "tests_passed": 0.0}
+        if world.killed:
+            verdict = FAILURE
+        elif not world.api_calls:
+            verdict = await self._worlds.grade_untouched(info["task_id"])
+        elif (verdict := await world.grade()) is None:
+            await self._worlds.grade_untouched(info["task_id"])  # if that works, the model broke the grader
+            verdict = FAILURE
         counts = {name: float(getattr(world, name)) for name in ("completed", "killed", "api_calls")}
         return {"score": verdict[self._reward], **verdict, **counts}
-
-    async def _require_a_working_grader(self, task_id: str, fault: str) -> None:
-        """A grader that fails on an untouched world is broken. Otherwise the model broke it."""
-        untouched = self._worlds.fork()
-        try:
-            await untouched.open(task_id)
-            if await untouched.grade() is None:
-                raise ey.InfraError(f"The grader of {task_id} failed: {fault}")
-        finally:
-            untouched.close()
 
     def summarize(self, groups: list[list[ey.Rollout]]) -> dict[str, float | None]:
         label = "demo " * roots.is_demo(self._root)

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,10 +70,11 @@ class Worlds:
 
     def __init__(self, root: Path, limits: Limits, unsafe: bool, build_demo: bool) -> None:
         self._socket, self._process = call_engine("serve", root=str(root), demo=build_demo)
-        self._settings = {"limits": vars(limits), "unsafe": unsafe}
+        self.settings = {"limits": vars(limits), "unsafe": unsafe}
+        self._untouched: dict[str, dict[str, float]] = {}
         weakref.finalize(self, self._socket.close)
 
-    def fork(self) -> "World":
+    def fork(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -81,23 +82,30 @@ class Worlds:
             except OSError as error:
                 ours.close()
                 raise ey.InfraError(f"AppWorld's warm process has ended ({error}).") from None
-        return World(ours, self._settings)
+        ours.setblocking(False)
+        return ours
+
+    async def grade_untouched(self, task_id: str) -> dict[str, float]:
+        """The verdict on doing nothing, which is the same each time. A grader that fails here is broken."""
+        if task_id not in self._untouched:
+            with closing(World(self, task_id)) as world:
+                if (verdict := await world.grade()) is None:
+                    raise ey.InfraError(f"The grader of {task_id} failed: {world.fault}")
+            self._untouched[task_id] = verdict
+        return self._untouched[task_id]
 
 
 class World:
-    def __init__(self, sock: socket.socket, settings: dict[str, Any]) -> None:
+    """Its process starts on first use, so an episode costs nothing until the model has written code."""
+
+    def __init__(self, worlds: Worlds, task_id: str) -> None:
         self.completed = self.killed = False
         self.api_calls = 0
         self.fault = ""
-        self._socket, self._settings = sock, settings
-        self._socket.setblocking(False)
+        self._worlds, self._task_id = worlds, task_id
+        self._socket: socket.socket | None = None
         self._pid, self._busy = 0, False
         self._output = output_name()
-
-    async def open(self, task_id: str) -> None:
-        self._pid = await self._call("open", task_id=task_id, output=self._output, **self._settings)
-        if not self._pid:
-            raise ey.InfraError(f"The world of {task_id} did not start: {self.fault}")
 
     async def execute(self, code: str) -> str:
         """What the code printed. Whatever ends the shell or the world meanwhile is the code's doing."""
@@ -118,10 +126,17 @@ class World:
             with suppress(OSError):
                 os.kill(self._pid, signal.SIGKILL)
         self._busy = False
-        self._socket.close()
+        if self._socket:
+            self._socket.close()
         shutil.rmtree(self._output, ignore_errors=True)
 
     async def _call(self, op: str, **arguments: Any) -> Any:
+        if self._socket is None:
+            self._socket = self._worlds.fork()
+            settings = self._worlds.settings
+            self._pid = await self._call("open", task_id=self._task_id, output=self._output, **settings)
+            if not self._pid:
+                raise ey.InfraError(f"The world of {self._task_id} did not start: {self.fault}")
         loop, line = asyncio.get_running_loop(), b""
         self._busy = True
         with suppress(ConnectionError):
