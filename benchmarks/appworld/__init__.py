@@ -1,0 +1,1 @@
+"""How fast an AppWorld episode starts, and its memory."""
