@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -59,25 +60,28 @@ class RemotePool:
 
     async def listen(self) -> None:
         """Pass on the actor's news. Returns when it is lost, having told its calls to go elsewhere."""
-        try:
-            while not (self.is_lost or self.is_hung):
-                collecting = asyncio.wrap_future(self.actor.collect.remote(self._life).future())
-                # In short waits, so that this process's being busy or suspended does not count as silence.
-                for _ in range(10):
-                    if not collecting.done():
-                        await asyncio.wait([collecting], timeout=_SILENCE / 10)
-                self.is_hung = not collecting.done()
-                collecting.cancel()
-                if not self.is_hung:
-                    self.deliver(collecting.result())
-        except Exception:  # Ray has many for a lost actor
-            pass
+        with suppress(Exception):  # Ray has many for a lost actor
+            while not self.is_lost:
+                self.deliver(await self._collect())
         self.is_lost = True
         for call, future in self._waiting.values():
             call.losses += 1
             fatal = EnvError(Failure("WorkerLost", f"{MAX_LOSSES} Ray actors were lost under this call."))
             if not future.done():
                 future.set_exception(fatal if call.losses >= MAX_LOSSES else Displaced(_LOST, suspect=False))
+
+    async def _collect(self) -> Any:
+        collecting = asyncio.wrap_future(self.actor.collect.remote(self._life).future())
+        try:
+            # In short waits, so that this process's being busy or suspended does not count as silence.
+            for _ in range(10):
+                if (await asyncio.wait([collecting], timeout=_SILENCE / 10))[0]:
+                    return collecting.result()
+        finally:
+            if not collecting.cancel():
+                collecting.exception()  # or asyncio would report it as never retrieved
+        self.is_hung = True
+        raise TimeoutError
 
     def deliver(self, batch: list[tuple[int, int, Any, float]]) -> None:
         for news, number, value, busy in batch:
