@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("environments/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("environments/*/README.md")]
+PAGES.append(ROOT / "experiments" / "README.md")
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 UV_RUN = 'uv() { [ "$1" = run ] && shift && "$@"; }\n'  # the tests are already in the project's venv
 

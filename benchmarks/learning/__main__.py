@@ -36,7 +36,6 @@ def learning() -> dict[str, dict[str, Any]]:
         "mixed": shipped("gym_games/train_mixed"),
         **{f"lamp-seed-{seed}": lamp | {"seed": seed} for seed in range(3)},
         "lamp-shuffled-rewards": lamp | control,
-        "curriculum-frozen": curriculum | {"learning_rate": 0.0},
     }
 
 
@@ -61,6 +60,27 @@ def train(folder: Path, config: dict[str, Any]) -> float:
             )
         timing.write_text(str((monotonic() - began) / 60))
     return float(timing.read_text())
+
+
+def frozen(trained: Path, config: dict[str, Any]) -> str:
+    """The untrained model under the same curriculum, for as many groups as the trained one played."""
+    folder, groups = trained.with_name("frozen"), sum(step["played/groups"] for step in steps_of(trained))
+    summary = ey.evaluate(
+        config["env"],
+        f"local:{config['model']}",
+        env_args=config["env_args"],
+        split="train",
+        adaptive=True,
+        num_examples=int(groups),
+        rollouts_per_example=config["group_size"],
+        max_tokens=config["max_tokens"],
+        temperature=1.0,
+        seed=0,
+        progress=False,
+        resume=folder if folder.exists() else None,
+        output_dir=None if folder.exists() else folder,
+    ).summary
+    return f"Frozen, after the same {groups:g} groups: success {summary.avg_reward:.2f}, {summary.levels}.\n"
 
 
 def best_constant(config: dict[str, Any]) -> float:
@@ -100,7 +120,8 @@ def cost(folder: Path, minutes: float) -> list[object]:
 def main(folder: Path, aime_file: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     learners, others = learning(), two_steps(aime_file)
-    configs = learners | others
+    configs = others | learners
+    os.environ["OMP_NUM_THREADS"] = "1"
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         minutes = dict(
             zip(configs, pool.map(train, map(folder.joinpath, configs), configs.values()), strict=True)
@@ -113,6 +134,7 @@ def main(folder: Path, aime_file: list[str]) -> None:
         figures = [held_out(first), held_out(last), f"{best_constant(config):.2f}", f"{level:g}"]
         rows.append([name, *figures, *cost(folder / name, minutes[name])])
     print(machine(), table(["Run", "Before", "After", "Best constant", "Level", *costs], rows), sep="\n\n")
+    print(frozen(folder / "curriculum", learners["curriculum"]))
     rows = []
     for name in others:
         steps = steps_of(folder / name)

@@ -114,10 +114,16 @@ def test_a_resumed_run_ends_as_one_that_never_stopped(tiny_model):
     def course(folder):
         return [(line["step"], line["level/custom"], line["played/reward"]) for line in steps_of(folder)]
 
+    def ends_alike():
+        broken = weights("broken/final")
+        return all(value.allclose(broken[name]) for name, value in weights("whole/final").items())
+
     assert course("broken") == course("whole") and [level for _, level, _ in course("whole")] == [1, 2, 3, 4]
-    assert all(
-        value.allclose(weights("broken/final")[name]) for name, value in weights("whole/final").items()
-    )
+    assert ends_alike()
+
+    shutil.rmtree("broken/final")  # as if it was killed after its last checkpoint
+    run.resume(Path("broken"), {})
+    assert course("broken") == course("whole") and ends_alike()
 
     run.resume(Path("whole"), {"steps": 5})
     assert sorted(path.name for path in Path("whole").glob("check*")) == ["checkpoint-4", "checkpoint-5"]

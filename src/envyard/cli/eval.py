@@ -45,7 +45,7 @@ def eval_command(
     """Evaluate a model on an environment, and save the run.
 
     Args:
-        env: A module's name, its folder, a .py file, or a .toml mix.
+        env: A module's name, its folder, a .py file, a .toml mix, or an OpenEnv server's URL.
         model: A name at an endpoint, `local:<hub id or folder>`, `oracle` or `human`.
             By default OPENAI_MODEL, or else the embedded model.
         base_url: The OpenAI-compatible endpoint. By default OPENAI_BASE_URL, or else OpenAI's.

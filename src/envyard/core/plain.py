@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
@@ -43,6 +44,15 @@ def mend(value: Any) -> Any:
 
         return str(Decimal(value))
     return value
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Plain data with each text in it changed, but for the keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 _encode = msgspec.json.Encoder(enc_hook=_unwrap).encode

@@ -41,14 +41,14 @@ def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
         if b"verifiers" in Path(module.entry).read_bytes():
             for other in siblings(module):  # which Verifiers' modules import, where ours call `load`
                 _put_on_path(other.top.parent)
-        imported = _import(Path(module.entry))
+        imported = import_file(Path(module.entry))
         function = getattr(imported, "load_environment", None)
         function = getattr(function, "envyard_loader", function)  # under @entry_point
         if not callable(function):
             if taskset := adopt_v1(module.name, imported, args):
                 return taskset
             raise UsageError(f"{module.entry} defines no function load_environment.")
-        _check_arguments(module.name, function, args)
+        check_arguments(module.name, function, args)
         with signals_kept():
             environment = function(**args)
         environment = adopt_v0(module.name, environment) or environment
@@ -84,7 +84,7 @@ def _put_on_path(folder: Path) -> None:
         importlib.invalidate_caches()
 
 
-def _import(entry: Path) -> ModuleType:
+def import_file(entry: Path) -> ModuleType:
     top = entry.parent if entry.name == "__init__.py" else entry
     name = top.name.removesuffix(".py").replace("-", "_").replace(".", "_")
     _put_on_path(top.parent)
@@ -104,7 +104,7 @@ def _import(entry: Path) -> ModuleType:
     return imported
 
 
-def _check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, Any]) -> None:
+def check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, Any]) -> None:
     parameters = inspect.signature(function).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):

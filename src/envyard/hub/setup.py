@@ -10,7 +10,7 @@ import msgspec
 
 from envyard.core.errors import UsageError
 from envyard.hub.find import Module
-from envyard.hub.load import _check_arguments, _import, explain
+from envyard.hub.load import check_arguments, explain, import_file
 from envyard.hub.venvs import interpreter_for
 
 _BOOT = "from envyard.hub.setup import main; main()"
@@ -26,13 +26,13 @@ def main() -> None:
     fields, args = json.loads(sys.argv[1])
     module = msgspec.convert(fields, Module)
     try:
-        function = getattr(_import(Path(module.entry)), "setup_environment", None)
+        function = getattr(import_file(Path(module.entry)), "setup_environment", None)
         if function is None and args:
             raise UsageError(f"{module.name} has no setup_environment, so its set-up takes no arguments.")
         if function is None:
             print(f"{module.name} has its packages, and needs nothing more.")
             return
-        _check_arguments(f"The set-up of {module.name}", function, args)
+        check_arguments(f"The set-up of {module.name}", function, args)
         function(**args)
     except KeyboardInterrupt:
         sys.exit(130)

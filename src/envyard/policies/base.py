@@ -1,16 +1,13 @@
 """What a policy is."""
 
-import asyncio
 import logging
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from envyard.core.errors import InfraError
-from envyard.core.types import Message, Reply, T
+from envyard.core.types import Message, Reply
 
 log = logging.getLogger("envyard")
 
@@ -56,18 +53,3 @@ class Policy(ABC):
         if (topic or text) not in self._said:
             self._said.add(topic or text)
             log.warning("%s", text)
-
-
-def in_background(func: Callable[[], T]) -> "asyncio.Future[T]":
-    """Like `asyncio.to_thread`, but Ctrl-C does not wait for it."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(func())
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)

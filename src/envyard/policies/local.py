@@ -8,8 +8,9 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from envyard.core.errors import UsageError, suggest
+from envyard.core.threads import in_background
 from envyard.core.types import Reply
-from envyard.policies.base import Policy, Request, in_background
+from envyard.policies.base import Policy, Request
 from envyard.policies.pretrained import best_device, context_length, load_model, load_tokenizer
 from envyard.policies.tape import Afresh, Codec, Sampled
 

@@ -13,8 +13,9 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
 from envyard.core.plain import derive_seed, mend, plain
+from envyard.core.threads import in_background
 from envyard.core.types import Failure, Message, Rollout
-from envyard.policies.base import Policy, Request, in_background
+from envyard.policies.base import Policy, Request
 from envyard.runs.metadata import Metadata
 
 

@@ -58,7 +58,11 @@ def _listing(path: Path) -> Listing:
     name = path.resolve().name
     if (path / TRACES).exists():
         fields = _fields(path / TRACES_SETTINGS) if (path / TRACES_SETTINGS).exists() else {}
-        env = fields.get("env", {}).get("taskset", {}).get("id") or name.partition("--")[0]
+        match fields:
+            case {"env": {"taskset": {"id": str(env)}}}:
+                pass
+            case _:
+                env = name.partition("--")[0]
         return Listing(
             path, env, str(fields.get("model", "?")), name, TRACES, lambda b: from_episode(loads(b))
         )

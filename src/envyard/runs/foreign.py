@@ -14,7 +14,7 @@ def from_result(row: dict[str, Any]) -> Rollout:
     completion = row.get("completion")
     usage, error = row.get("token_usage") or {}, _failure(row.get("error"))
     return Rollout(
-        example_id=int(row["example_id"]),
+        example_id=int(row["example_id"] if "example_id" in row else row["id"]),
         task_id=digest(row.get("prompt"), row.get("answer")),
         prompt=_messages(row.get("prompt")),
         completion=[as_assistant(completion)] if isinstance(completion, str) else _messages(completion),

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import dumps, loads
+from envyard.core.plain import dumps, loads, map_texts
 from envyard.core.types import Rollout
 from envyard.runs.metadata import Metadata
 
@@ -18,14 +18,6 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _MARK = re.compile(r"<secret:(\w+)>")
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def _named(settings: Any) -> Iterator[tuple[str, str]]:
@@ -71,7 +63,7 @@ class Secrets:
     def dumps(self, value: Any) -> bytes:
         line = dumps(value)
         if any(secret in line for secret in self._in_json):
-            return dumps(_each_text(loads(line), self.hide))
+            return dumps(map_texts(loads(line), self.hide))
         return line
 
     def without(self, rollout: Rollout) -> Rollout:
@@ -84,4 +76,4 @@ def reveal(value: Any) -> Any:
             raise UsageError(f"The run's settings had a secret, which was not saved. Set {mark[1]} to it.")
         return os.environ[mark[1]]
 
-    return _each_text(value, lambda text: _MARK.sub(lookup, text))
+    return map_texts(value, lambda text: _MARK.sub(lookup, text))

@@ -110,7 +110,7 @@ class Arena:
 
     def save(self, path: Path, groups: list[list[Rollout]], began: float, **fields: Any) -> Summary:
         """Write the groups as an ordinary run, whose metadata has these fields."""
-        run = replace(self.run, num_examples=len(groups), **fields)
+        run = replace(self.run, num_examples=len(groups), has_eval_runner=False, **fields)
         rollouts = [replace(each, example_id=at) for at, group in enumerate(groups) for each in group]
         tally = Tally(len(groups), run.rollouts_per_example, None, self.handle.description)
         for rollout in rollouts:

@@ -99,7 +99,12 @@ def _train(training: Training, folder: TrainingFolder) -> None:
             stack.callback(held_out.close)
             warn_of_overlap(rollouts.arena, held_out)
         log.info("Loading %s", config.model)
-        trainer = Trainer(config, args, rollouts, held_out, folder)
+        try:
+            trainer = Trainer(config, args, rollouts, held_out, folder)
+        except UsageError:
+            raise
+        except (ValueError, ImportError, OSError, RuntimeError) as error:
+            raise UsageError(f"TRL cannot start: {type(error).__name__}: {error}") from error
         if trainer.is_world_process_zero():
             stack.enter_context(folder.writing(training))
             for arena in filter(None, (rollouts.arena, held_out)):

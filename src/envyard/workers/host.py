@@ -103,7 +103,7 @@ class Host:
                 name: Part(weights[name], part.has_levels, dict(part.curriculum))
                 for name, part in named.items()
             },
-            type(env).summarize is not Environment.summarize,
+            env._has_summary,
             env.eval_runner is not None,
             *(getattr(env, name) for name in Description.__struct_fields__[3:-1]),
         )

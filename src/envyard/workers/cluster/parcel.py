@@ -6,16 +6,16 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
+from envyard.core.plain import map_texts
 from envyard.hub.find import CARRIED, Module, canonical
 from envyard.hub.requirements import siblings
 from envyard.workers.wire import Spec
@@ -53,7 +53,7 @@ def wrap(spec: Spec) -> Parcel:
                     files.update(_files(Path(spec.cwd, name), f"cwd/{Path(name).as_posix()}"))
         return text
 
-    _map_texts(spec.args, add_argument)
+    map_texts(spec.args, add_argument)
     sizes = {file: file.stat().st_size for file in files.values()}
     if sum(sizes.values()) > MAX_BYTES:
         raise UsageError(
@@ -86,7 +86,7 @@ def unwrap(parcel: Parcel, folder: Path) -> Spec:
 
     spec, module = parcel.spec, parcel.spec.module
     module = replace(module, entry=str(folder / module.entry), root=str(folder / module.root))
-    return replace(spec, module=module, args=_map_texts(spec.args, here), cwd=str(folder / "cwd"))
+    return replace(spec, module=module, args=map_texts(spec.args, here), cwd=str(folder / "cwd"))
 
 
 def _add_module(module: Module, files: dict[str, Path]) -> Module:
@@ -127,11 +127,3 @@ def _files(path: Path, place: str) -> Iterator[tuple[str, Path]]:
         for file in (Path(folder, name) for name in names if not name.startswith(".")):
             if file.is_file():
                 yield f"{place}/{file.relative_to(path).as_posix()}", file
-
-
-def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_texts(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_map_texts(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 import os
-import threading
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError
-from envyard.core.types import Failure, T
+from envyard.core.threads import in_background
+from envyard.core.types import Failure
 from envyard.workers.calls import Call, EnvError
 from envyard.workers.cluster.actor import News, NodeActor
 from envyard.workers.cluster.parcel import wrap
@@ -53,8 +52,8 @@ class Cluster:
         self._warned: set[str] = set()
 
     async def start(self) -> None:
-        try:
-            self._ray = await asyncio.wait_for(_in_thread(lambda: join(self._address)), _JOIN_SECONDS)
+        try:  # in a thread, since Ray may never return; there it also leaves SIGTERM alone
+            self._ray = await asyncio.wait_for(in_background(lambda: join(self._address)), _JOIN_SECONDS)
         except TimeoutError:
             raise UsageError(
                 f"The Ray cluster at {self._address} did not let this process join in {_JOIN_SECONDS:g} s. "
@@ -130,7 +129,7 @@ class Cluster:
     async def _hire(self) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        for node in await _in_thread(self._ray.nodes):
+        for node in await in_background(self._ray.nodes):
             name, cpus = node["NodeID"], node["Resources"].get("CPU", 0)
             self._hosts[name] = node["NodeManagerAddress"]
             if node["Alive"] and cpus and name not in self._cpus:
@@ -191,18 +190,3 @@ class Cluster:
         if text not in self._warned:
             self._warned.add(text)
             log.warning("%s", text)
-
-
-def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
-    """Ray may never return, so the thread does not hold up the exit. There Ray also leaves SIGTERM alone."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
