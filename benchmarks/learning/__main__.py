@@ -46,8 +46,7 @@ def two_steps(aime_file: list[str]) -> dict[str, dict[str, Any]]:
     return configs | {"verifiers-v0": configs["aime"] | {"env": str(HERE / "copying_v0.py"), "env_args": {}}}
 
 
-def train(folder: Path, config: dict[str, Any]) -> float:
-    """The minutes that it took."""
+def train(folder: Path, config: dict[str, Any]) -> None:
     timing, file = folder.with_suffix(".minutes"), folder.with_suffix(".json")
     if not timing.exists():
         began = monotonic()
@@ -55,11 +54,8 @@ def train(folder: Path, config: dict[str, Any]) -> float:
         arguments = ["--resume", folder] if (folder / "training.json").exists() else [file, "-o", folder]
         with open(folder.with_suffix(".log"), "a") as log:
             command = [sys.executable, "-m", "envyard", "train", *map(str, arguments)]
-            subprocess.run(
-                command, stdout=log, stderr=log, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
-            )
+            subprocess.run(command, stdout=log, stderr=log, check=True)
         timing.write_text(str((monotonic() - began) / 60))
-    return float(timing.read_text())
 
 
 def frozen(trained: Path, config: dict[str, Any]) -> str:
@@ -111,43 +107,39 @@ def steps_of(folder: Path) -> list[dict[str, Any]]:
     return [line for line in read_metrics(folder) if "time/step" in line]
 
 
-def cost(folder: Path, minutes: float) -> list[object]:
-    steps = steps_of(folder)
+def cost(folder: Path) -> list[object]:
+    steps, minutes = steps_of(folder), float(folder.with_suffix(".minutes").read_text())
     share = sum(step["time/envyard"] for step in steps) / sum(step["time/step"] for step in steps)
     return [len(steps), f"{minutes:.1f}", f"{share:.1%}"]
 
 
+def learning_row(folder: Path, config: dict[str, Any]) -> list[object]:
+    first, *_, last = sorted((folder / "evals").iterdir())
+    level = max(value for key, value in steps_of(folder)[-1].items() if key.startswith("level/"))
+    return [held_out(first), held_out(last), f"{best_constant(config):.2f}", f"{level:g}", *cost(folder)]
+
+
+def two_steps_row(folder: Path) -> list[object]:
+    keys = ("played/reward", "played/error_rate", "grad_norm")
+    return [*(", ".join(f"{step[key]:.2f}" for step in steps_of(folder)) for key in keys), *cost(folder)]
+
+
 def main(folder: Path, aime_file: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    learners, others = learning(), two_steps(aime_file)
-    configs = others | learners
     os.environ["OMP_NUM_THREADS"] = "1"
+    learners, others = learning(), two_steps(aime_file)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        minutes = dict(
-            zip(configs, pool.map(train, map(folder.joinpath, configs), configs.values()), strict=True)
-        )
+        jobs = {name: pool.submit(train, folder / name, each) for name, each in (others | learners).items()}
+        jobs["curriculum"].result()
+        control = pool.submit(frozen, folder / "curriculum", learners["curriculum"])
+        for job in jobs.values():
+            job.result()
     costs = ["Steps", "Minutes", "envyard's share"]
-    rows = []
-    for name, config in learners.items():
-        first, *_, last = sorted((folder / name / "evals").iterdir())
-        level = max(value for key, value in steps_of(folder / name)[-1].items() if key.startswith("level/"))
-        figures = [held_out(first), held_out(last), f"{best_constant(config):.2f}", f"{level:g}"]
-        rows.append([name, *figures, *cost(folder / name, minutes[name])])
+    rows = [[name, *learning_row(folder / name, config)] for name, config in learners.items()]
     print(machine(), table(["Run", "Before", "After", "Best constant", "Level", *costs], rows), sep="\n\n")
-    print(frozen(folder / "curriculum", learners["curriculum"]))
-    rows = []
-    for name in others:
-        steps = steps_of(folder / name)
-        figures = [", ".join(f"{step[key]:.2f}" for step in steps) for key in ("played/reward", "grad_norm")]
-        rows.append(
-            [
-                name,
-                *figures,
-                max(step["played/error_rate"] for step in steps),
-                *cost(folder / name, minutes[name]),
-            ]
-        )
-    print(table(["Module", "Rewards", "Gradient norms", "Errors", *costs], rows))
+    print(control.result())
+    rows = [[name, *two_steps_row(folder / name)] for name in others]
+    print(table(["Module", "Rewards", "Errors", "Gradient norms", *costs], rows))
 
 
 main(Path(sys.argv[1]).absolute(), sys.argv[2:3])
