@@ -69,7 +69,7 @@ def test_a_ticket_plays_from_another_folder_and_names_a_missing_module():
 
 def test_a_ticket_of_format_1_is_read_and_others_are_refused():
     text = (DRIVERS.parent / "ticket_1.json").read_text()
-    assert wait_for(start(Ticket.read(text))).result()[1][0]["content"].startswith("You are playing Wordle")
+    assert wait_for(start(Ticket.read(text)))[1][0]["content"].startswith("You are playing Wordle")
     with pytest.raises(ey.UsageError, match="format version 2"):
         Ticket.read(text.replace('"format_version":1', '"format_version":2'))
     for other in (None, "42", "[]", '{"format_version": 1, "task": "00"}'):
