@@ -123,5 +123,7 @@ def _fit(trainer: Any, rollouts: Any, folder: TrainingFolder) -> None:
         log.info("Going on from step %d", done)
         rollouts.load_state(folder.checkpoint(done))
     trainer.args.eval_on_start = not done
-    trainer.train(resume_from_checkpoint=str(folder.checkpoint(done)) if done else None)
-    trainer.save_final()
+    if done < trainer.args.max_steps:  # from its last checkpoint, the trainer would take one step more
+        trainer.train(resume_from_checkpoint=str(folder.checkpoint(done)) if done else None)
+    if trainer.is_world_process_zero():
+        trainer.save_final()

@@ -59,19 +59,18 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
         return figures
 
     def save_final(self) -> None:
-        """The whole model, with any adapter merged into it."""
-        final, spare = self._folder.final, self._folder.path / ".final"
-        self.save_model(str(spare))
-        if not self.is_world_process_zero():
-            return
-        with writing_to(final):
-            if self._config.lora_rank:
-                merged = AutoPeftModelForCausalLM.from_pretrained(spare, dtype="float32").merge_and_unload()
-                shutil.rmtree(spare)
-                merged.to(self.model.get_input_embeddings().weight.dtype).save_pretrained(spare)
-                self.processing_class.save_pretrained(spare)
-            shutil.rmtree(final, ignore_errors=True)
-            spare.rename(final)
+        """The last checkpoint's model, whole, with any adapter merged into it."""
+        folder = self._folder
+        last, spare = str(folder.checkpoint(folder.last_step())), folder.path / ".final"
+        if self._config.lora_rank:
+            model = AutoPeftModelForCausalLM.from_pretrained(last, dtype="float32").merge_and_unload()
+        else:
+            model = load_model(last, "auto")
+        with writing_to(folder.final):
+            model.to(self.model.get_input_embeddings().weight.dtype).save_pretrained(spare)
+            self.processing_class.save_pretrained(spare)
+            shutil.rmtree(folder.final, ignore_errors=True)
+            spare.rename(folder.final)
 
 
 def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
