@@ -14,7 +14,7 @@ smoke: install
 	$(BIN)/envyard eval vb-wordle-proxy -n 1 -r 1
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-fast: install
 	$(BIN)/pytest -n 3 -m "not slow"

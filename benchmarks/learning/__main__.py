@@ -21,6 +21,7 @@ from envyard.runs.store import read_metadata
 
 HERE = Path(__file__).parent
 EXPERIMENTS = HERE.parents[1] / "experiments"
+FROZEN_GROUPS = 80  # ten of the curriculum's checks
 
 
 def shipped(name: str, **changes: Any) -> dict[str, Any]:
@@ -58,16 +59,15 @@ def train(folder: Path, config: dict[str, Any]) -> None:
         timing.write_text(str((monotonic() - began) / 60))
 
 
-def frozen(trained: Path, config: dict[str, Any]) -> str:
-    """The untrained model under the same curriculum, for as many groups as the trained one played."""
-    folder, groups = trained.with_name("frozen"), sum(step["played/groups"] for step in steps_of(trained))
+def frozen(folder: Path, config: dict[str, Any]) -> str:
+    """The untrained model under the same curriculum."""
     summary = ey.evaluate(
         config["env"],
         f"local:{config['model']}",
         env_args=config["env_args"],
         split="train",
         adaptive=True,
-        num_examples=int(groups),
+        num_examples=FROZEN_GROUPS,
         rollouts_per_example=config["group_size"],
         max_tokens=config["max_tokens"],
         temperature=1.0,
@@ -76,7 +76,7 @@ def frozen(trained: Path, config: dict[str, Any]) -> str:
         resume=folder if folder.exists() else None,
         output_dir=None if folder.exists() else folder,
     ).summary
-    return f"Frozen, after the same {groups:g} groups: success {summary.avg_reward:.2f}, {summary.levels}.\n"
+    return f"Frozen, after {FROZEN_GROUPS} groups: success {summary.avg_reward:.2f}, {summary.levels}.\n"
 
 
 def best_constant(config: dict[str, Any]) -> float:
@@ -130,8 +130,7 @@ def main(folder: Path, aime_file: list[str]) -> None:
     learners, others = learning(), two_steps(aime_file)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = {name: pool.submit(train, folder / name, each) for name, each in (others | learners).items()}
-        jobs["curriculum"].result()
-        control = pool.submit(frozen, folder / "curriculum", learners["curriculum"])
+        control = pool.submit(frozen, folder / "frozen", learners["curriculum"])
         for job in jobs.values():
             job.result()
     costs = ["Steps", "Minutes", "envyard's share"]
