@@ -143,4 +143,8 @@ def default_folder(run: Metadata, module: Module | None) -> Path:
     beside = module and module.source == "local" and os.path.isdir(module.root)
     base = Path(os.path.relpath(module.root)) if module and beside else Path()
     label = re.sub(r'[/:\\<>"|?*\x00-\x1f]', "--", f"{run.env_id}--{run.model}")[:200]
-    return base / "outputs" / "evals" / label / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return base / "outputs" / "evals" / label / new_id()
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -14,6 +14,9 @@ from envyard.core.plain import loads
 from envyard.core.types import Rollout
 from envyard.runs.metadata import FORMAT_VERSION, Metadata
 from envyard.runs.secrets import Secrets
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 METADATA, RESULTS = "metadata.json", "results.jsonl"
 _LOCK, _SPARE = ".lock", ".replacement"
@@ -88,32 +91,37 @@ def writing_to(path: Path) -> Iterator[None]:
         raise UsageError(f"Cannot write to {path}: {error.strerror or error}.") from None
 
 
+def lock_folder(path: Path, doing: str) -> "BaseFileLock":
+    """Make the folder, and be its one writer until the lock is released."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
+    with writing_to(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UsageError(f"Another process is {doing} in {path}. Wait for it, or end it.") from None
+    return lock
+
+
 class RunFolder:
     """The one writer of a run, from construction until `close`."""
 
     def __init__(self, path: Path, new: bool) -> None:
-        from filelock import FileLock, Timeout
-
         self.path = path
         self.secrets = Secrets()
         self._results: Any = None
         self._size = 0
         self._untidy = False
-        self._lock = FileLock(path / _LOCK, blocking=False, thread_local=False)
-        with writing_to(path):
-            path.mkdir(parents=True, exist_ok=True)
+        self._lock = lock_folder(path, "writing the run")
+        if new:
             try:
-                self._lock.acquire()
-            except Timeout:
-                raise UsageError(
-                    f"Another process is writing the run in {path}. Wait for it, or end it."
-                ) from None
-            if new:
-                try:
+                with writing_to(path):
                     check_unused(path)
-                except UsageError:
-                    self._lock.release()
-                    raise
+            except UsageError:
+                self._lock.release()
+                raise
 
     def index(self) -> Index:
         index: Index = {}

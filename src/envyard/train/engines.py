@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from accelerate.utils import gather_object, is_peft_model
@@ -39,10 +39,8 @@ class Engine(Protocol):
         """Every process of the training calls this together, even with nothing to ask."""
 
 
-@contextmanager
-def engine_of(trainer: Any, sampling: Sampling, end_ids: set[int]) -> Iterator[Engine]:
-    with (_vllm if trainer.use_vllm else _transformers)(trainer, sampling, end_ids) as engine:
-        yield engine
+def engine_of(trainer: Any, sampling: Sampling, end_ids: set[int]) -> AbstractContextManager[Engine]:
+    return (_vllm if trainer.use_vllm else _transformers)(trainer, sampling, end_ids)
 
 
 @contextmanager

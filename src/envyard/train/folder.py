@@ -16,7 +16,7 @@ from envyard.core.files import atomically
 from envyard.core.plain import dumps, loads
 from envyard.runs.curves import METRICS, SETTINGS, read_metrics
 from envyard.runs.secrets import Secrets, reveal
-from envyard.runs.store import check_unused, writing_to
+from envyard.runs.store import check_unused, lock_folder, writing_to
 from envyard.train.config import Config
 
 FORMAT_VERSION = 1
@@ -61,17 +61,7 @@ class TrainingFolder:
     @contextmanager
     def writing(self, training: Training) -> Iterator[None]:
         """Be the folder's one writer, and forget what happened after its last whole checkpoint."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path / ".lock", blocking=False)
-        with writing_to(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise UsageError(
-                    f"Another process is training in {self.path}. Wait for it, or end it."
-                ) from None
+        lock = lock_folder(self.path, "training")
         try:
             with writing_to(self.path):
                 settings = Secrets(settings=msgspec.to_builtins(training.config)).dumps(training)

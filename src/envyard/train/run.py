@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import sys
-import time
 from contextlib import ExitStack, chdir
 from pathlib import Path
 from shlex import quote
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from envyard._version import __version__
 from envyard.core.errors import UsageError, require
 from envyard.rollout.options import load_dotenv
+from envyard.rollout.settings import new_id
 from envyard.train.config import Config, Playing, make_config
 from envyard.train.folder import Training, TrainingFolder
 
@@ -67,7 +67,7 @@ def _processes() -> int:
 
 def _default_folder(config: Config) -> Path:
     label = re.sub(r"[^\w.-]", "-", f"{Path(config.env).stem}--{Path(config.model).name}")
-    return Path("outputs", "train", label, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+    return Path("outputs", "train", label, new_id())
 
 
 def _import_trl() -> None:

@@ -42,16 +42,19 @@ def show_sweep(runs: list[tuple[dict[str, Any], Run | None]]) -> str:
 
 def _cells(run: Run) -> list[str]:
     summary = run.summary
-    interval = "{:.3f} to {:.3f}".format(*summary.ci95) if summary.ci95 else "undefined"
-    interval += f" ({summary.metric})" if summary.metric else ""
+    interval = span(summary.ci95) + (f" ({summary.metric})" if summary.metric else "")
     scored = f"{summary.scored}/{summary.rollouts}"
     return [figure(summary.avg_reward), interval, figure(summary.pass_at_k["1"]), scored, str(run.path)]
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
 
 
 def figure(value: float | None, interval: tuple[float, float] | None = None) -> str:
     if value is None:
         return "undefined"
-    return f"{value:.3f}" + (f"  (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+    return f"{value:.3f}" + (f"  (95% interval {span(interval)})" if interval else "")
 
 
 def _rows(summary: Summary) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ from envyard.runs.stats import ClusteredMean
 from envyard.runs.store import writing_to
 from envyard.ui.charts import histogram, line_chart
 from envyard.ui.report.figures import CUT_AT, Figures, figures_of
-from envyard.ui.summary import figure
+from envyard.ui.summary import figure, span
 from envyard.ui.text import printable
 
 _CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
@@ -71,12 +71,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
-def _span(interval: tuple[float, float] | None) -> str:
-    return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
-
-
 def _mean(mean: ClusteredMean) -> list[str]:
-    return [figure(mean.mean), _span(mean.ci95())]
+    return [figure(mean.mean), span(mean.ci95())]
 
 
 def _title(number: int, run: Figures) -> str:
@@ -109,7 +105,7 @@ def _comparisons(runs: list[Figures]) -> Iterator[str]:
                 found = compare_means(earlier.task_means, later.task_means, [])
                 p_value = "undefined" if found.p_value is None else f"{found.p_value:.3g}"
                 rows.append(
-                    [a, b, found.tasks, f"{found.diff:+.3f}", _span(found.ci95), p_value, found.verdict]
+                    [a, b, found.tasks, f"{found.diff:+.3f}", span(found.ci95), p_value, found.verdict]
                 )
                 break
     if rows:

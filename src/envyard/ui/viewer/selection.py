@@ -45,8 +45,8 @@ class Query:
             _holds(rollout, *t) for t in self._tests
         ):
             return False
-        text = "\n".join(f"{part.label}\n{part.text}" for part in parts(rollout)) if self.words else ""
-        return all(word.casefold() in text.casefold() for word in self.words)
+        text = "\n".join(f"{p.label}\n{p.text}" for p in parts(rollout)).casefold() if self.words else ""
+        return all(word.casefold() in text for word in self.words)
 
 
 def _holds(rollout: Rollout, name: str, sign: str, wanted: str) -> bool:
