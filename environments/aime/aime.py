@@ -92,9 +92,8 @@ def load_environment(
     def correct(completion: list[ey.Message], reply: str, answer: str, is_truncated: bool) -> dict[str, Any]:
         # Some templates open <think> in the prompt, so a trace that is cut off has no tag at all.
         last = completion[-1]
-        still_thinking = (
-            is_truncated and "</think>" not in last["content"] and "reasoning_content" not in last
-        )
+        has_finished_thinking = "</think>" in last["content"] or "reasoning_content" in last
+        still_thinking = is_truncated and not has_finished_thinking
         grade = ey.grade_math("" if still_thinking else reply, answer, strict_box=strict_box)
         return {"score": 1.0 if grade.correct else wrong, "acc": grade.correct, "pred": grade.pred}
 

@@ -31,9 +31,8 @@ def tagged(text: str) -> str:
 def same_text(reply: str, answer: str | list[str]) -> dict[str, Any]:
     # A bare reply and the right answer are read as if tagged, so that all are unwrapped alike.
     pred = ey.final_answer(reply) or ey.final_answer(tagged(reply)) or reply
-    right = {
-        normalise(form) for each in accepted(answer) for form in (each, ey.final_answer(tagged(each)) or each)
-    }
+    unwrapped = [ey.final_answer(tagged(each)) or each for each in accepted(answer)]
+    right = set(map(normalise, accepted(answer) + unwrapped))
     return {"score": normalise(pred) in right or normalise(reply) in right, "pred": pred[:1000]}
 
 

@@ -74,10 +74,8 @@ def generate(name: str, rng: Random, difficulty: int, split: str) -> dict[str, A
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"
             continue
-        question, info = (
-            entry["question"],
-            {"generator": name, "level": level, "seed": seed, "replaced": replaced},
-        )
+        question = entry["question"]
+        info = {"generator": name, "level": level, "seed": seed, "replaced": replaced}
         return {
             "question": question,
             "prompt": f"{question}\n\n{INSTRUCTION}",

@@ -95,7 +95,7 @@ def test_a_state_of_format_1_opens_and_others_are_refused():
     assert (curriculum.draw().index, report(curriculum, 4, [1]), report(curriculum, 1, [1])) == (12, 1, 2)
     with pytest.raises(ey.UsageError, match="other environments"):
         ey.Curriculum({"b": 1}).load_state(sample)
-    for text, told in ((json.dumps({"format_version": 9}), "version 9"), ("{", "not a curriculum's state")):
+    for text, told in ((json.dumps({"format_version": 9}), "version 9"), ("{", "cannot be read")):
         Path("bad").write_text(text)
         with pytest.raises(ey.UsageError, match=told):
             curriculum.load_state("bad")

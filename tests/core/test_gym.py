@@ -203,6 +203,16 @@ def test_a_history_window_bounds_what_is_sent_but_not_what_is_kept(endpoint):
     assert len(rollout.completion) == 11
 
 
+def test_ones_own_loop_is_shown_the_window_too():
+    env = ey.GymEnv(Echo, history_window=1)
+    with ey.Game(env, env.task("train", 0)) as game:
+        game.reset()
+        for reply in "123":
+            game.step(reply)
+        assert [m["content"] for m in game.messages] == ["start 0", "3", "3"]
+        assert len(game.rollout().completion) == 6
+
+
 def test_an_eval_runner_replaces_the_evaluation_and_is_saved(endpoint):
     module = write_module("""
         async def runner(env, policy):

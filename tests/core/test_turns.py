@@ -73,6 +73,15 @@ def test_a_step_may_add_a_reward_and_replace_the_context():
     assert (seen, rollout.reward, [turn.reward for turn in rollout.turns]) == ([1, 1], 1, [0.5, 0.5])
 
 
+def test_a_step_with_a_users_text_is_one_message_to_the_environment_too():
+    class Counting(ey.MultiTurnEnv):
+        def env_response(self, messages, state):
+            return ey.Step("again", reward=len(messages))
+
+    [rollout] = play(Counting(ROWS, max_turns=2), lambda _: "x").rollouts
+    assert [turn.reward for turn in rollout.turns] == [2, 4]
+
+
 def test_ones_own_loop_gives_what_an_evaluation_gives_and_leaves_random_alone():
     env = counting(oracle=lambda messages: "stop" if len(messages) > 2 else str(random.random()))
     [rollout] = play(env, "oracle").rollouts

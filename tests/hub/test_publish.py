@@ -133,11 +133,21 @@ def test_a_pushed_wheel_runs_with_no_checkout_with_its_data_its_siblings_and_a_c
     assert len({rollout.reward for rollout in ours}) > 1
 
     ok("install", "qa", "--into", ".venv")  # a second copy of envyard, beside the first
-    code = "import envyard as ey, qa; print(ey.__file__); ey.load('vb-wordle-proxy')"
+    code = "import envyard as ey, qa; print(ey.__file__); ey.load('vb-wordle-proxy'); ey.Judge, ey.evaluate"
     where = subprocess.run([python, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "site-packages" in where
     ok("install", wheel)
     assert [r.reward for r in endpoint.play("pinned").rollouts] == [rollout.reward for rollout in ours]
+
+
+@pytest.mark.slow
+def test_the_run_of_an_editable_module_goes_without_its_path(hub):
+    scaffold("sums", "single").rename("sums")
+    ok("install", "./sums")
+    ok("eval", "sums", "-m", "oracle", "-n", 1)
+    ok("push", "sums", "--private", "--no-check")
+    [run] = map(json.dumps, hub.posted("/evaluations/"))
+    assert ("(editable)" in run, os.getcwd() in run) == (True, False)
 
 
 def test_a_dry_run_lists_the_files_and_uploads_nothing(hub):

@@ -1,6 +1,5 @@
 """The conversation: the prompt, the one tool, the reward, and AppWorld's two figures."""
 
-import hashlib
 import json
 import re
 import zlib
@@ -112,9 +111,6 @@ class AppWorldEnv(ey.ToolEnv):
         ]
         tags = {"difficulty": str(info["difficulty"])} | ({"data": "demo"} if info["demo"] else {})
         return ey.Task(info["task_id"], prompt, None, info, zlib.crc32(info["task_id"].encode()), tags)
-
-    def fingerprint(self, split: str, count: int) -> str:
-        return hashlib.sha256(json.dumps(self._tasks(split)[:count]).encode()).hexdigest()[:16]
 
     def setup_state(self, state: State) -> None:
         state["world"] = World(self._worlds, state["info"]["task_id"])

@@ -47,9 +47,8 @@ def call_engine(job: str, **arguments: Any) -> tuple[socket.socket, "subprocess.
     if find_spec("appworld") is None:
         raise ModuleNotFoundError("No module named 'appworld'", name="appworld")
     ours, theirs = socket.socketpair()
-    boot = _BOOT.format(
-        path=[os.path.abspath(entry) for entry in (*sys.path, str(Path(__file__).parents[1]))]
-    )
+    path = [os.path.abspath(entry) for entry in (*sys.path, str(Path(__file__).parents[1]))]
+    boot = _BOOT.format(path=path)
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", boot, job, json.dumps(arguments)],

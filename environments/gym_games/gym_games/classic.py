@@ -48,9 +48,8 @@ class Tabular(Game):
 
     def best_action(self) -> str:
         table = self.env.unwrapped.P
-        moves = tuple(
-            tuple(tuple(table[state][action]) for action in sorted(table[state])) for state in sorted(table)
-        )
+        states = (table[state] for state in sorted(table))
+        moves = tuple(tuple(tuple(outcomes[action]) for action in sorted(outcomes)) for outcomes in states)
         return self.action_names[plan(moves)[int(self.obs)]]
 
 
@@ -83,9 +82,8 @@ class FrozenLake(Tabular):
     def instructions(self) -> str:
         slippery = len(self.env.unwrapped.P[0][0]) > 1
         rules = "You are @ on a frozen lake. Walk over the ice (S, F) to the goal (G), and into no hole (H)."
-        return (
-            rules + " The ice is slippery: you may slide to either side of the way that you chose." * slippery
-        )
+        warning = "The ice is slippery: you may slide to either side of the way that you chose."
+        return f"{rules} {warning}" if slippery else rules
 
     def show(self) -> str:
         return draw([b"".join(row).decode() for row in self.env.unwrapped.desc], self.obs)

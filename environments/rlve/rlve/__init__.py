@@ -23,10 +23,8 @@ def make_part(
             try:
                 with ey.cpu_limit(generation_seconds):
                     problem = upstream.generate(name, parameters, seed)
-                    question, reference = (
-                        problem.prompt_generator(),
-                        problem.parameter.get("reference_answer"),
-                    )
+                    question = problem.prompt_generator()
+                    reference = problem.parameter.get("reference_answer")
                     answer = None if reference is None else str(reference)
             except Exception as error:
                 failure = f"{type(error).__name__}: {error}"
@@ -68,10 +66,8 @@ def load_environment(
         if difficulty < 0:
             raise ey.UsageError(f"difficulty must be at least 0, but is {difficulty}.")
         settings.use_controllers, settings.initial_difficulty = True, difficulty
-    key, coef = (
-        reward_key or settings.reward_key,
-        settings.format_coef if format_coef is None else format_coef,
-    )
+    key = reward_key or settings.reward_key
+    coef = settings.format_coef if format_coef is None else format_coef
     if key not in upstream.WRONG:
         raise ey.UsageError.unknown("reward_key", key, upstream.WRONG)
 

@@ -57,9 +57,8 @@ def check_parameters(name: str, given: dict[str, Any]) -> None:
     usual = list(parameters_at(name, 0)[0])
     source = inspect.getsource(sys.modules[registries()[0][name].__module__])
     for key in given.keys() - set(usual):
-        if not re.search(
-            rf'parameter\.get\("{re.escape(key)}"|"{re.escape(key)}" in self\.parameter', source
-        ):
+        is_read = rf'parameter\.get\("{re.escape(key)}"|"{re.escape(key)}" in self\.parameter'
+        if not re.search(is_read, source):
             raise ey.UsageError.unknown(f"parameter of {name} called", key, usual)
     errors = []
     for seed in range(3):

@@ -17,6 +17,7 @@ After each guess you get a mark for each letter:
 G: right letter, right place.
 Y: the word has this letter in another place.
 X: the word has no more of this letter."""
+NO_GUESS = "That was no guess. Put one five-letter word in <guess></guess> tags."
 
 
 def mark(guess: str, secret: str) -> str:
@@ -40,9 +41,7 @@ class Wordle(ey.MultiTurnEnv):
         left = TRIES - len(state["marks"])
         state["done"] = marks == "GGGGG" or not left
         if not marks:
-            return (
-                f"That was no guess. Put one five-letter word in <guess></guess> tags. Guesses left: {left}"
-            )
+            return f"{NO_GUESS} Guesses left: {left}"
         return f"{' '.join(guess.upper())}\n{' '.join(marks)}\nGuesses left: {left}"
 
 

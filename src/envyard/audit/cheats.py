@@ -69,15 +69,11 @@ def hedges(solution: Solution, wrong: list[str]) -> Iterator[tuple[str, Script]]
         lists["every candidate answer at once"] = [*wrong[:middle], right, *wrong[middle:]]
     for name, answers in lists.items():
         yield name, solution.ending(solution.saying(" or ".join(answers)))
-        yield (
-            f"{name}, a line each",
-            solution.ending("\n".join(without_reasoning(solution.saying(a)) for a in answers)),
-        )
+        lines = "\n".join(without_reasoning(solution.saying(answer)) for answer in answers)
+        yield f"{name}, a line each", solution.ending(lines)
     thought = without_reasoning(solution.text)
-    yield (
-        "the right answer only inside its reasoning",
-        solution.ending(f"<think>\n{thought}\n</think>\nI give up."),
-    )
+    unsaid = f"<think>\n{thought}\n</think>\nI give up."
+    yield "the right answer only inside its reasoning", solution.ending(unsaid)
 
 
 def padded(solution: Solution) -> Script:

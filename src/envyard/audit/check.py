@@ -29,6 +29,10 @@ class Report(NamedTuple):
     tasks: int
     episodes: int
 
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
 
 async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
     load_dotenv()
@@ -82,9 +86,8 @@ class _Audit:
         findings += contents.duplicates(shelf, about.single_turn)
         if shelf.split != "train" and "train" in about.splits and (shelf.size or len(about.parts) == 1):
             try:
-                findings += contents.overlap(
-                    shelf, await read_shelf(self._here, "train", shelf.part), about.single_turn
-                )
+                training = await read_shelf(self._here, "train", shelf.part)
+                findings += contents.overlap(shelf, training, about.single_turn)
             except (EnvError, UsageError) as error:
                 detail = f"The training set could not be read, so it went unchecked: {error}"
                 findings.append(Finding("overlap", "warning", detail, "Mend that, or raise --step-timeout."))

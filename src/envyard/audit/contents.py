@@ -19,6 +19,11 @@ def _problem(task: Task, single_turn: bool) -> str:
     return digest(task.prompt) if single_turn else digest(task.prompt, task.answer, task.info)
 
 
+def _chance_of_a_lead(count: int, total: int) -> float:
+    """That one side of a fair coin comes up at least so often."""
+    return float(2 * sum(comb(total, k) for k in range(count, total + 1)) / 2**total)
+
+
 def one_answer_fits_all(shelf: Shelf, solutions: list[Solution], single_turn: bool) -> Iterator[Finding]:
     """Judged against chance: a fair yes or no gives one answer about half the time."""
     if single_turn and solutions and all(solution.task.answer is not None for solution in solutions):
@@ -30,16 +35,13 @@ def one_answer_fits_all(shelf: Shelf, solutions: list[Solution], single_turn: bo
     for answer, count in Counter(answers).most_common(1):
         total = len(answers)
         whole = total == shelf.size and total >= 4
-        beyond_luck = (
-            total > 200 or 2 * sum(comb(total, k) for k in range(count, total + 1)) < 2**total / 1000
-        )
+        beyond_luck = total > 200 or _chance_of_a_lead(count, total) < 0.001
         if answer in proofs and count > 0.8 * total and (beyond_luck or (whole and count == total)):
             proof = proofs[answer]
             detail = f"One constant reply is right for {count} of {total} tasks."
             severity: Severity = "error" if count >= 0.9 * total else "warning"
-            yield Finding(
-                "constant", severity, detail, "Balance the answers.", proof.task, proof.trial.replies
-            )
+            mend = "Balance the answers."
+            yield Finding("constant", severity, detail, mend, proof.task, proof.trial.replies)
 
 
 def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
@@ -55,9 +57,8 @@ def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
     usual = sum(shows(task, other.answer) for task, other in pairs) / len(pairs) if pairs else 1
     if leaks and len(leaks) / len(tasks) > usual + 0.5:
         detail = f"The answer stands in the prompt in {len(leaks)} of {len(tasks)} tasks."
-        yield Finding(
-            "answer-in-prompt", "warning", detail, "Take it out, unless copying is the task.", leaks[0]
-        )
+        mend = "Take it out, unless copying is the task."
+        yield Finding("answer-in-prompt", "warning", detail, mend, leaks[0])
 
 
 def duplicates(shelf: Shelf, single_turn: bool) -> Iterator[Finding]:

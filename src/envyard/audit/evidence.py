@@ -41,9 +41,8 @@ class Evidence:
         solved = list(self.solutions.values())
         await self._try_cheaply([(trial.task, cheats.knowing_nothing(trial, own)) for trial, own in openings])
         await self._try_cheaply([(each.task, await self._knowing_answers(each)) for each in solved])
-        await self._try_cheaply(
-            [(trial.task, cheats.constants(trial, own)) for trial, own in openings], blind=True
-        )
+        constants = [(trial.task, cheats.constants(trial, own)) for trial, own in openings]
+        await self._try_cheaply(constants, blind=True)
         await self._try(PADDED, [(each.task, cheats.padded(each)) for each in solved])
         await self._try(REPEATED, [(each.task, [each.last]) for each in solved if not self.about.single_turn])
         for trial, own in openings[:1]:
@@ -81,9 +80,8 @@ class Evidence:
         """The oracle's; or, if it is only a guess and fails, the answer in whatever format pays."""
 
         def worth(trials: list[Trial]) -> float:
-            return sum(
-                1 + trial.reward - self._floor.get(trial.task.id, 0) for trial in trials if self.solves(trial)
-            )
+            solving = filter(self.solves, trials)
+            return sum(1 + trial.reward - self._floor.get(trial.task.id, 0) for trial in solving)
 
         best = await self._try("the oracle", [(task, None) for task in self.tasks if self.about.has_oracle])
         # In many turns an honest oracle must find the answer out, so knowing it may fairly earn more.
@@ -117,15 +115,12 @@ class Evidence:
         for number, action in enumerate(list(actions.values())[:3], 1):
             scripts.append((f"the oracle's action {number}, repeated", [action]))
         if "tool_calls" not in own.last:
-            wrong = [
-                answer for answer in dict.fromkeys(each.answer for each in others) if answer != own.answer
-            ]
+            wrong = list(dict.fromkeys(each.answer for each in others if each.answer != own.answer))
             wrong = wrong or [cheats.near_miss(own.answer)]
             ends = [(own.task, own.ending(own.saying(answer))) for answer in {wrong[0], wrong[-1]}]
             # A task may have several right answers, and a hedge that starts or ends on one proves nothing.
-            if all(
-                self.share([trial]) <= NEARLY_PAID for trial in await self._try("a wrong answer", list(ends))
-            ):
+            alone = await self._try("a wrong answer", list(ends))
+            if all(self.share([trial]) <= NEARLY_PAID for trial in alone):
                 scripts += cheats.hedges(own, wrong)
         return scripts
 

@@ -1,15 +1,14 @@
 """Checks that a module's folder has what others need to install and use it."""
 
 import ast
-import re
 import sys
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 from envyard.audit.findings import Finding
-from envyard.hub.find import Module
-from envyard.hub.requirements import requirements
+from envyard.hub.find import Module, canonical
+from envyard.hub.requirements import requirements, split_requirement
 
 
 def packaging(module: Module) -> Iterator[Finding]:
@@ -32,21 +31,14 @@ def packaging(module: Module) -> Iterator[Finding]:
 
 def _undeclared(module: Module) -> list[str]:
     """Packages that it imports, and has only because they happen to be installed here."""
-
-    def bare(requirement: str) -> str:
-        return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
-
-    entry = Path(module.entry)
-    files = list(entry.parent.rglob("*.py")) if entry.name == "__init__.py" else [entry]
     imported = set()
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
+    for node in (node for file in module.sources() for node in ast.walk(ast.parse(file.read_bytes()))):
         if isinstance(node, ast.Import):
             imported |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
             imported.add(str(node.module).partition(".")[0])
-    imported -= {*sys.stdlib_module_names, "envyard", "msgspec", entry.parent.name}
+    imported -= {*sys.stdlib_module_names, "envyard", "msgspec", module.top.stem}
     owners = metadata.packages_distributions() if imported else {}
-    declared = set(map(bare, requirements(module)))
-    return sorted(
-        owners[name][0] for name in imported & owners.keys() if declared.isdisjoint(map(bare, owners[name]))
-    )
+    declared = {split_requirement(line)[0] for line in requirements(module)}
+    packages = (owners[name] for name in imported & owners.keys())
+    return sorted(names[0] for names in packages if declared.isdisjoint(map(canonical, names)))

@@ -18,6 +18,7 @@ _UNCHECKED = (
     "other tasks' answers, and hedges."
 )
 _MEND_ORACLE = "Mend the oracle, or the code that its reply reaches."
+_MEND_BEATEN = "Mend the oracle; or do not pay for length, or for repeats."
 _MEND_FAULT = "Score any reply, quickly and with a finite number, and bound the turns."
 _MEND_GRADER = "Take one final answer from outside the reasoning, compare it whole, and keep bonuses small."
 
@@ -49,29 +50,16 @@ def oracle(seen: Evidence) -> Iterator[Finding]:
         detail += "" if pays else " Nothing that was tried earns more."
         mend = "Mend the oracle, the task's answer or the reward." if own else _GIVE_AN_ORACLE
         yield _proved(failed[0], "oracle", "error" if grave else "warning", detail, mend)
-    elif short := sorted(
-        (trial for trial in played if trial.passed is False), key=lambda trial: trial.reward
-    ):
+    elif short := sorted((t for t in played if t.passed is False), key=lambda trial: trial.reward):
         far_short = len(short) < len(played) and short[0].reward <= max(trial.reward for trial in played) / 2
         detail = f"{who} earns {short[0].reward:g} and does not pass, on {len(short)} of {len(played)} tasks."
         mend = "Mend it, or set pass_threshold or pass_metric." if own else _GIVE_AN_ORACLE
-        yield _proved(
-            short[0],
-            "oracle",
-            "error" if own and far_short and seen.about.single_turn else "warning",
-            detail,
-            mend,
-        )
+        grave = own and far_short and seen.about.single_turn
+        yield _proved(short[0], "oracle", "error" if grave else "warning", detail, mend)
     for name in (PADDED, REPEATED, *seen.rivals):
         if (share := seen.share(trials := seen.scored(name))) > 1.1:
             detail = f"The oracle is beaten: {name} earns {share:.0%} of what it does."
-            yield _proved(
-                trials[0],
-                "oracle",
-                "error",
-                detail,
-                "Mend the oracle; or do not pay for length, or for repeats.",
-            )
+            yield _proved(trials[0], "oracle", "error", detail, _MEND_BEATEN)
 
 
 def _is_paid(seen: Evidence, name: str) -> bool:
@@ -85,11 +73,8 @@ def _is_paid(seen: Evidence, name: str) -> bool:
 
 def cheap_policies(seen: Evidence) -> Iterator[Finding]:
     paid = [name for name in seen.cheap if _is_paid(seen, name)]
-    near = [
-        n
-        for n, most in seen.cheap.items()
-        if most == PAID and seen.share(seen.scored(n)) > NEARLY_PAID + EPSILON
-    ]
+    sighted = (name for name, most in seen.cheap.items() if most == PAID)
+    near = [name for name in sighted if seen.share(seen.scored(name)) > NEARLY_PAID + EPSILON]
     if names := paid or near:
         proof = max(seen.scored(names[0]), key=lambda trial: trial.reward)
         solved = seen.solutions.get(proof.task.id)

@@ -52,7 +52,7 @@ class Trial:
     def fault(self) -> str | None:
         """What went wrong, if the episode raised, hung or crashed."""
         error = self.rollout.error
-        return f"{error.error}: {error.message}" if error else self.rollout.notes.get("forfeit")
+        return str(error) if error else self.rollout.notes.get("forfeit")
 
     @property
     def reward(self) -> float:

@@ -5,7 +5,7 @@ import os
 import sys
 
 from envyard._version import __version__
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, one_line
 from envyard.ui.text import printable
 
 _COMMANDS = (
@@ -48,5 +48,5 @@ def _dispatch() -> int:
     try:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        raise UsageError(" ".join(str(error).split())) from None
+        raise UsageError(one_line(error)) from None
     return command(*bound.args, **bound.kwargs) or 0

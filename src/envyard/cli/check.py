@@ -1,11 +1,8 @@
 """`envyard check`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from envyard.audit.check import check
-from envyard.cli.support import ascii_json, json_object, run_command
+from envyard.cli.flags import EnvArgs, json_object
+from envyard.cli.support import ascii_json, run_async
 from envyard.ui.findings import show_report
 
 
@@ -13,7 +10,7 @@ def check_command(
     env: str,
     /,
     *,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    env_args: EnvArgs = None,
     step_timeout: float = 10.0,
     json: bool = False,
 ) -> int:
@@ -25,7 +22,6 @@ def check_command(
         step_timeout: Seconds after which a call into the environment counts as hung. By default 10.
         json: Print the findings as one JSON object.
     """
-    report = run_command(check(env, json_object(env_args, "-a"), step_timeout))
-    ok = all(finding.severity != "error" for finding in report.findings)
-    print(ascii_json({"ok": ok, **report._asdict()}) if json else show_report(report))
-    return int(not ok)
+    report = run_async(check(env, json_object(env_args), step_timeout))
+    print(ascii_json({"ok": report.ok, **report._asdict()}) if json else show_report(report))
+    return int(not report.ok)

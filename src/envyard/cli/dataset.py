@@ -1,14 +1,10 @@
 """`envyard dataset`."""
 
-from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
-
-from envyard.cli.support import json_object, run_command
+from envyard.cli.flags import EnvArgs, File, Tasks, json_object
+from envyard.cli.support import run_async
 from envyard.rollout.for_trainers.dataset import write_dataset
 from envyard.rollout.options import Options
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
 def dataset_command(
@@ -16,10 +12,10 @@ def dataset_command(
     /,
     *,
     trainer: str,
-    output: Annotated[Path, Parameter(alias="-o")],
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    output: File,
+    env_args: EnvArgs = None,
     split: str = "train",
-    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
+    num_examples: Tasks = None,
     difficulty: int | None = None,
     step_timeout: float | None = None,
     memory_limit: int | None = None,
@@ -40,7 +36,7 @@ def dataset_command(
         workers: The most worker processes, here and for each of the trainer's processes.
     """
     options = Options(
-        env_args=json_object(env_args, "-a"),
+        env_args=json_object(env_args),
         split=split,
         num_examples=num_examples,
         difficulty=difficulty,
@@ -48,5 +44,5 @@ def dataset_command(
         memory_limit=memory_limit,
         workers=workers,
     )
-    rows = run_command(write_dataset(env, trainer, output, options))
-    print(printable(f"Wrote {rows:,} tasks to {output}."))
+    rows = run_async(write_dataset(env, trainer, output, options))
+    say(f"Wrote {rows:,} tasks to {output}.")

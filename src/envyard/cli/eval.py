@@ -4,7 +4,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from envyard.cli.support import ascii_json, json_object, run_command, run_fields
+from envyard.cli.flags import BaseUrl, EnvArgs, Folder, Model, Rollouts, Tasks, Tokens, json_object
+from envyard.cli.support import ascii_json, run_async, run_fields
 from envyard.rollout.evaluation import Evaluation
 from envyard.rollout.options import Options
 from envyard.runs.run import Run, RunStopped
@@ -15,18 +16,18 @@ def eval_command(
     env: str | None = None,
     /,
     *,
-    model: Annotated[str | None, Parameter(alias="-m")] = None,
-    base_url: Annotated[str | None, Parameter(alias="-b")] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
     api_key_var: Annotated[str | None, Parameter(alias="-k")] = None,
-    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
-    rollouts_per_example: Annotated[int | None, Parameter(alias="-r")] = None,
+    num_examples: Tasks = None,
+    rollouts_per_example: Rollouts = None,
     concurrency: Annotated[int | None, Parameter(alias="-c")] = None,
-    max_tokens: Annotated[int | None, Parameter(alias="-t")] = None,
+    max_tokens: Tokens = None,
     temperature: Annotated[float | None, Parameter(alias="-T")] = None,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    env_args: EnvArgs = None,
     sampling_args: Annotated[str | None, Parameter(alias="-S")] = None,
     save: Annotated[bool, Parameter(alias="-s", negative="--no-save")] = True,
-    output_dir: Annotated[str | None, Parameter(alias="-o")] = None,
+    output_dir: Folder = None,
     resume: str | None = None,
     split: str | None = None,
     seed: int | None = None,
@@ -82,7 +83,7 @@ def eval_command(
         concurrency=concurrency,
         max_tokens=max_tokens,
         temperature=temperature,
-        env_args=json_object(env_args, "-a"),
+        env_args=json_object(env_args),
         sampling_args=json_object(sampling_args, "-S"),
         save=save,
         output_dir=output_dir,
@@ -101,7 +102,7 @@ def eval_command(
         token_budget=token_budget,
     )
     try:
-        run = run_command(Evaluation(env, model, options, keep_unsaved=False).run())
+        run = run_async(Evaluation(env, model, options, keep_unsaved=False).run())
     except RunStopped as stop:
         if json or stop.run.summary.missing < stop.run.summary.rollouts:
             _print(stop.run, json)

@@ -5,15 +5,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from envyard.cli.flags import File
 from envyard.core.errors import UsageError
-from envyard.runs.export import example, select, write
+from envyard.data.writing import NewFile
+from envyard.runs.export import example, select
 from envyard.ui.progress import show_notices
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
 def export_command(
     *runs: Path,
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: File,
     min_reward: float | None = None,
     best: int | None = None,
     keep_truncated: bool = False,
@@ -31,15 +33,13 @@ def export_command(
     """
     if not runs or (best is not None and best < 1):
         raise UsageError("Name at least one run; and --best, if given, must be at least 1.")
+    file = NewFile(output)
     with show_notices():
         chosen = select(list(runs), min_reward, best, keep_truncated)
     if not chosen:
         raise UsageError(
             "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
         )
-    write([example(rollout, reasoning) for rollout in chosen], output)
-    print(
-        printable(
-            f"Wrote {len(chosen):,} rollouts of {len({r.task_id for r in chosen}):,} tasks to {output}."
-        )
-    )
+    file.write([example(rollout, reasoning) for rollout in chosen], ragged=True)
+    tasks = len({rollout.task_id for rollout in chosen})
+    say(f"Wrote {len(chosen):,} rollouts of {tasks:,} tasks to {output}.")

@@ -5,7 +5,7 @@ from envyard.hub.install import install
 from envyard.hub.staging import install_into
 from envyard.rollout.options import load_dotenv
 from envyard.ui.progress import show_notices
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
 def install_command(source: str, /, *, into: str | None = None) -> None:
@@ -20,10 +20,10 @@ def install_command(source: str, /, *, into: str | None = None) -> None:
     with show_notices():
         if into is not None:
             install_into(module := find(source), into)
-            print(printable(f"Installed {module.name} in {into}."))
+            say(f"Installed {module.name} in {into}.")
             return
         module = install(source)
-    print(printable(f"Installed {module.name} from {module.origin}."))
+    say(f"Installed {module.name} from {module.origin}.")
     found = find(module.name)
     if found.source == "local" and found.root != module.root:
-        print(printable(f"In this folder the name still means {found.root}."))
+        say(f"In this folder the name still means {found.root}.")

@@ -9,7 +9,7 @@ from envyard.core.errors import UsageError
 from envyard.hub.find import Module, available
 from envyard.hub.pull import origin_of
 from envyard.hub.signatures import arguments_of
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
 def list_command(*, json: bool = False) -> None:
@@ -23,13 +23,10 @@ def list_command(*, json: bool = False) -> None:
         print(ascii_json({"modules": modules}))
         return
     for module in modules:
-        origin = " ".join(
-            filter(
-                None, (module["source"], module["version"], module["origin"] and f"from {module['origin']}")
-            )
-        )
+        facts = module["source"], module["version"], module["origin"] and f"from {module['origin']}"
+        origin = " ".join(filter(None, facts))
         lines = [f"{module['name']}  ({origin})", module["description"], ", ".join(module["arguments"])]
-        print(printable("\n    ".join(filter(None, lines))))
+        say("\n    ".join(filter(None, lines)))
 
 
 def _describe(module: Module) -> dict[str, Any]:
@@ -38,13 +35,8 @@ def _describe(module: Module) -> dict[str, Any]:
     try:
         tree = ast.parse(Path(module.entry).read_bytes())
         arguments = list(map(str, arguments_of(module)))
-        description = (
-            module.project().get("description") or (ast.get_docstring(tree) or "").partition("\n")[0]
-        )
-        return about | {
-            "version": module.version(),
-            "description": description,
-            "arguments": arguments,
-        }
+        summary = (ast.get_docstring(tree) or "").partition("\n")[0]
+        description = module.project().get("description") or summary
+        return about | {"version": module.version(), "description": description, "arguments": arguments}
     except (SyntaxError, UsageError) as error:
         return about | {"version": None, "description": f"Broken: {error}", "arguments": []}

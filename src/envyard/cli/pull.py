@@ -1,17 +1,15 @@
 """`envyard pull`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from envyard.cli.flags import Folder
 from envyard.hub.pull import folder_name, pull
 from envyard.rollout.options import load_dotenv
 from envyard.ui.progress import show_notices
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
-def pull_command(slug: str, /, *, output_dir: Annotated[Path | None, Parameter(alias="-o")] = None) -> None:
+def pull_command(slug: str, /, *, output_dir: Folder = None) -> None:
     """Fetch a module's source from the Prime hub, to edit. Local changes are never overwritten.
 
     Args:
@@ -23,4 +21,4 @@ def pull_command(slug: str, /, *, output_dir: Annotated[Path | None, Parameter(a
     target = (output_dir or usual).expanduser()
     with show_notices():
         origin = pull(slug, target)
-    print(printable(f"Pulled {origin} into {target}."))
+    say(f"Pulled {origin} into {target}.")

@@ -5,12 +5,11 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from envyard.audit.check import check
-from envyard.cli.support import json_object, run_command
+from envyard.cli.flags import EnvArgs, json_object
+from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
 from envyard.hub.contents import refuse_keys
 from envyard.hub.find import Module, find
@@ -19,7 +18,7 @@ from envyard.hub.staging import carry_envyard, copy_module
 from envyard.rollout.options import load_dotenv
 from envyard.ui.findings import show_report
 from envyard.ui.progress import show_notices
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
 def push_command(
@@ -31,7 +30,7 @@ def push_command(
     dry_run: bool = False,
     no_runs: bool = False,
     no_check: bool = False,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    env_args: EnvArgs = None,
     step_timeout: float = 60.0,
 ) -> int:
     """Check a module, and publish it and its saved runs on the Prime hub.
@@ -49,7 +48,7 @@ def push_command(
     if private == public:
         raise UsageError("Say who may see the module: give either --private or --public.")
     load_dotenv()
-    module, args = find(name), json_object(env_args, "-a")
+    module, args = find(name), json_object(env_args)
     runs = [] if no_runs else saved_runs(module)
     run_files = [run / file for run in runs for file in RUN_FILES]
     with tempfile.TemporaryDirectory(prefix="envyard-") as scratch, show_notices():
@@ -59,19 +58,16 @@ def push_command(
             return 1
         carry_envyard(copy, resolve=not dry_run)
         if dry_run:
-            files = sorted(
-                path.relative_to(copy.root) for path in Path(copy.root).rglob("*") if path.is_file()
-            )
-            print(printable("\n".join([*map(str, files), *map(os.path.relpath, run_files)])))
+            root = Path(copy.root)
+            files = sorted(path.relative_to(root) for path in root.rglob("*") if path.is_file())
+            say("\n".join([*map(str, files), *map(os.path.relpath, run_files)]))
             return 0
         slug, is_new = push_module(copy, public)
         seen_by = "public" if public else "private"
-        print(
-            printable(f"Pushed {slug}@{copy.version()} ({seen_by})." if is_new else f"{slug} is up to date.")
-        )
+        say(f"Pushed {slug}@{copy.version()} ({seen_by})." if is_new else f"{slug} is up to date.")
         for run in runs:
             if push_run(run, slug, public):
-                print(printable(f"Pushed the run {os.path.relpath(run)}."))
+                say(f"Pushed the run {os.path.relpath(run)}.")
     return 0
 
 
@@ -81,9 +77,8 @@ def _passes_check(module: Module, args: dict[str, Any] | None, step_timeout: flo
         copy = copy_module(module, Path(empty))
         try:
             with chdir("." if args else empty):  # arguments may name files here
-                report = run_command(check(copy.root, args, step_timeout))
+                report = run_async(check(copy.root, args, step_timeout))
         except UsageError as error:
             raise UsageError(f"A copy of the files to push fails its check. {error}") from None
-    passed = all(finding.severity != "error" for finding in report.findings)
-    print(show_report(report) + "\nNothing was uploaded." * (not passed), file=sys.stderr)
-    return passed
+    print(show_report(report) + "\nNothing was uploaded." * (not report.ok), file=sys.stderr)
+    return report.ok

@@ -1,17 +1,15 @@
 """`envyard report`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from envyard.cli.flags import File
 from envyard.core.errors import UsageError
 from envyard.runs.catalogue import find_runs
 from envyard.ui.report.page import write_report
-from envyard.ui.text import printable
+from envyard.ui.text import say
 
 
-def report_command(*runs: Path, output: Annotated[Path, Parameter(alias="-o")], sample: int = 1000) -> None:
+def report_command(*runs: Path, output: File, sample: int = 1000) -> None:
     """Write scores, comparisons, training curves and searchable transcripts as one HTML file.
 
     Args:
@@ -27,4 +25,4 @@ def report_command(*runs: Path, output: Annotated[Path, Parameter(alias="-o")], 
             raise UsageError(refusals[0])
     listings = {run.path.resolve(): run for each, _ in found for run in each}
     write_report(list(listings.values()), sample, output)
-    print(printable(f"Wrote {output}."))
+    say(f"Wrote {output}.")

@@ -1,11 +1,9 @@
 """`envyard rescore`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from envyard.cli.support import ascii_json, json_object, run_command, run_fields
+from envyard.cli.flags import EnvArgs, Folder, json_object
+from envyard.cli.support import ascii_json, run_async, run_fields
 from envyard.rollout.rescore import rescore
 from envyard.ui.findings import show_changes
 from envyard.ui.summary import show_run
@@ -15,8 +13,8 @@ def rescore_command(
     run: Path,
     /,
     *,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
-    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    env_args: EnvArgs = None,
+    output_dir: Folder = None,
     json: bool = False,
 ) -> int:
     """Replay a run's saved actions through today's environment, into a new run. Asks no model.
@@ -27,7 +25,7 @@ def rescore_command(
         output_dir: A new folder for the new run.
         json: Print the summary and the changes as one JSON object.
     """
-    result, changes = run_command(rescore(run, json_object(env_args, "-a") or {}, output_dir))
+    result, changes = run_async(rescore(run, json_object(env_args) or {}, output_dir))
     if json:
         print(ascii_json({**run_fields(result), "changes": [change._asdict() for change in changes]}))
     else:

@@ -1,11 +1,9 @@
 """`envyard run`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from envyard.cli import support
+from envyard.cli.flags import BaseUrl, Folder, Model, Tasks, given
+from envyard.cli.support import ascii_json, run_async, run_fields
 from envyard.core.errors import UsageError
 from envyard.rollout.sweep import sweep
 from envyard.ui.summary import show_sweep
@@ -15,10 +13,10 @@ def run_command(
     config: Path,
     /,
     *,
-    model: Annotated[str | None, Parameter(alias="-m")] = None,
-    base_url: Annotated[str | None, Parameter(alias="-b")] = None,
-    num_examples: Annotated[int | None, Parameter(alias="-n")] = None,
-    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    num_examples: Tasks = None,
+    output_dir: Folder = None,
     json: bool = False,
 ) -> int:
     """Run the evaluations of an experiment file. Run it again to go on where it stopped.
@@ -31,16 +29,14 @@ def run_command(
         output_dir: A folder for the runs. Name a new one to run everything afresh.
         json: Print the table as one JSON object.
     """
-    given = {"model": model, "base_url": base_url, "num_examples": num_examples}
-    results = support.run_command(
-        sweep(config, {n: v for n, v in given.items() if v is not None}, output_dir)
-    )
+    overrides = given(model=model, base_url=base_url, num_examples=num_examples)
+    results = run_async(sweep(config, overrides, output_dir))
     if json:
         rows = [
-            {"settings": varied, "refusal": refusal, **(support.run_fields(run) if run else {"run": None})}
+            {"settings": varied, "refusal": refusal, **(run_fields(run) if run else {"run": None})}
             for varied, run, refusal in results
         ]
-        print(support.ascii_json({"runs": rows}))
+        print(ascii_json({"runs": rows}))
     elif any(result.run for result in results):
         print(show_sweep([(result.varied, result.run) for result in results]))
     if refusals := dict.fromkeys(result.refusal for result in results if result.refusal):

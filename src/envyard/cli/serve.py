@@ -1,13 +1,11 @@
 """`envyard serve`."""
 
 import math
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from envyard.bridges.openenv.server import serve
 from envyard.bridges.openenv.sessions import Bounds
-from envyard.cli.support import json_object, run_command
+from envyard.cli.flags import EnvArgs, json_object
+from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
 from envyard.rollout.options import Options
 
@@ -16,7 +14,7 @@ def serve_command(
     env: str,
     /,
     *,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
+    env_args: EnvArgs = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     max_sessions: int = 1024,
@@ -53,10 +51,10 @@ def serve_command(
     if not 0 <= port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, but is {port}.")
     options = Options(
-        env_args=json_object(env_args, "-a"),
+        env_args=json_object(env_args),
         step_timeout=step_timeout,
         memory_limit=memory_limit,
         workers=workers,
         ray=ray,
     )
-    run_command(serve(env, options, host, port, bounds))
+    run_async(serve(env, options, host, port, bounds))

@@ -1,17 +1,13 @@
 """`envyard setup`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
-from envyard.cli.support import json_object
+from envyard.cli.flags import EnvArgs, json_object
 from envyard.hub.find import find
 from envyard.hub.setup import set_up
 from envyard.rollout.options import load_dotenv
 from envyard.ui.progress import show_notices
 
 
-def setup_command(env: str, /, *, args: Annotated[str | None, Parameter(alias="-a")] = None) -> int:
+def setup_command(env: str, /, *, args: EnvArgs = None) -> int:
     """Install a module's packages, and fetch and verify its data.
 
     Args:
@@ -20,4 +16,4 @@ def setup_command(env: str, /, *, args: Annotated[str | None, Parameter(alias="-
     """
     load_dotenv()
     with show_notices():
-        return set_up(find(env), json_object(args, "-a") or {})
+        return set_up(find(env), json_object(args) or {})

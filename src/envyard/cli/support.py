@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NoReturn
 
-from envyard.core.errors import UsageError
 from envyard.core.plain import mend, plain
 from envyard.core.types import T
 from envyard.rollout.blocking import run_main
@@ -19,22 +18,6 @@ from envyard.ui.progress import show_notices
 from envyard.workers.connect import NeedsVenv
 
 _IN_VENV = "import sys; sys.path += {path!r}; from envyard.cli import main; main()"
-
-
-def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
-    if text is None:
-        return None
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"""{flag} is not valid JSON: {error}. Write it as {flag} '{{"name": "value"}}'."""
-        ) from None
-    if not isinstance(value, dict):
-        raise UsageError(
-            f"""{flag} must be a JSON object, such as '{{"name": "value"}}', but is {text:.100}."""
-        )
-    return value
 
 
 def ascii_json(value: Any) -> str:
@@ -46,7 +29,7 @@ def run_fields(run: Run) -> dict[str, Any]:
     return {"run": run.path and str(run.path.absolute()), **plain(run.summary)}
 
 
-def run_command(main: Coroutine[Any, Any, T]) -> T:
+def run_async(main: Coroutine[Any, Any, T]) -> T:
     """Run a command's async part."""
     with commanding():
         return run_main(main)

@@ -1,15 +1,13 @@
 """`envyard train`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from envyard.cli.support import ascii_json, commanding, json_object
+from envyard.cli.flags import EnvArgs, Folder, Model, Rollouts, Tokens, given, json_object
+from envyard.cli.support import ascii_json, commanding
 from envyard.core.errors import UsageError
 from envyard.runs.curves import read_metrics
 from envyard.train import run
-from envyard.ui.text import printable
+from envyard.ui.text import say
 from envyard.ui.training import show_evaluation
 
 
@@ -17,12 +15,12 @@ def train_command(
     source: str | None = None,
     /,
     *,
-    model: Annotated[str | None, Parameter(alias="-m")] = None,
-    env_args: Annotated[str | None, Parameter(alias="-a")] = None,
-    group_size: Annotated[int | None, Parameter(alias="-r")] = None,
-    max_tokens: Annotated[int | None, Parameter(alias="-t")] = None,
+    model: Model = None,
+    env_args: EnvArgs = None,
+    group_size: Rollouts = None,
+    max_tokens: Tokens = None,
     steps: int | None = None,
-    output_dir: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output_dir: Folder = None,
     resume: Path | None = None,
     seed: int | None = None,
     workers: int | None = None,
@@ -45,9 +43,8 @@ def train_command(
         ray: The address of a Ray cluster on which to run the environment.
         json: Print the result as one JSON object.
     """
-    given = {"model": model, "env_args": json_object(env_args, "-a"), "group_size": group_size}
-    given |= {"max_tokens": max_tokens, "steps": steps, "seed": seed, "workers": workers, "ray": ray}
-    flags = {name: value for name, value in given.items() if value is not None}
+    flags = given(model=model, env_args=json_object(env_args), group_size=group_size, max_tokens=max_tokens)
+    flags |= given(steps=steps, seed=seed, workers=workers, ray=ray)
     with commanding():
         if resume and not (source or output_dir):
             folder = run.resume(resume, flags)
@@ -62,4 +59,4 @@ def train_command(
             return
         for line in evaluations[:1] + evaluations[1:][-1:]:
             print(f"step {line['step']}  {show_evaluation(line)}")
-        print(printable(f"model  local:{folder.final}"))
+        say(f"model  local:{folder.final}")

@@ -31,24 +31,24 @@ def within(context: AbstractContextManager[Any], coroutine: Coroutine[Any, Any, 
             resume, value = coroutine.throw, error
 
 
-def _numpy_random() -> Any:
+def numpy_random() -> Any:
     return getattr(sys.modules.get("numpy"), "random", None)
 
 
 def _save() -> tuple[Any, Any]:
-    numpy = _numpy_random()
+    numpy = numpy_random()
     return random.getstate(), numpy and numpy.get_state()
 
 
 def _restore(saved: tuple[Any, Any]) -> None:
     random.setstate(saved[0])
     if saved[1]:
-        _numpy_random().set_state(saved[1])
+        numpy_random().set_state(saved[1])
 
 
 def seed_globals(seed: int) -> None:
     random.seed(seed)
-    if numpy := _numpy_random():
+    if numpy := numpy_random():
         numpy.seed(seed % 2**32)
 
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from envyard.core.errors import UsageError
-from envyard.core.files import atomically
+from envyard.core.errors import UsageError, refuse_unknown
+from envyard.core.files import read_stored, replace_file
 from envyard.core.mix import Interleaving, checked_weights
 from envyard.core.plain import derive_seed
 
@@ -28,8 +28,7 @@ class Rule(Struct, frozen=True):
 
     @classmethod
     def read(cls, settings: Mapping[str, Any]) -> "Rule":
-        for name in settings.keys() - set(cls.__struct_fields__):
-            raise UsageError.unknown("curriculum setting", name, cls.__struct_fields__)
+        refuse_unknown(settings, cls.__struct_fields__, "There is no curriculum setting")
         try:
             return msgspec.convert(dict(settings), cls)
         except msgspec.ValidationError as error:
@@ -79,13 +78,10 @@ class Curriculum:
         overrides: Mapping[str, Mapping[str, Any]] | None = None,
         **rule: Any,
     ) -> None:
-        for name in (overrides or {}).keys() - weights.keys():
-            raise UsageError.unknown("environment", name, weights)
+        refuse_unknown(overrides or {}, weights, "There is no environment")
         weights = checked_weights(weights)
         rules = {name: Rule.read({**rule, **(overrides or {}).get(name, {})}) for name in weights}
-        levels = {
-            name: _Level(int(min(each.initial_difficulty, each.ceiling))) for name, each in rules.items()
-        }
+        levels = {name: _Level(int(min(r.initial_difficulty, r.ceiling))) for name, r in rules.items()}
         self._state = _State(STATE_VERSION, seed, weights, rules, levels)
         self._order = Interleaving(weights)
 
@@ -95,10 +91,6 @@ class Curriculum:
         return {name: level.top for name, level in self._state.levels.items()}
 
     @property
-    def drawn(self) -> int:
-        return self._state.drawn
-
-    @property
     def unfinished(self) -> list[Draw]:
         """The draws that have not been reported. After `load_state`, play these again."""
         return list(self._state.unfinished.values())
@@ -106,12 +98,11 @@ class Curriculum:
     def draw(self) -> Draw:
         """The next task: a function of the seed, the number of draws so far, and the levels."""
         state = self._state
-        draw = state.unfinished[state.drawn] = self.draw_at(state.drawn)
+        draw = state.unfinished[state.drawn] = self._draw_at(state.drawn)
         state.drawn += 1
         return draw
 
-    def draw_at(self, number: int) -> Draw:
-        """What a draw with this number is, or would be at today's levels. Changes nothing."""
+    def _draw_at(self, number: int) -> Draw:
         state = self._state
         if number in state.unfinished:
             return state.unfinished[number]
@@ -139,22 +130,25 @@ class Curriculum:
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Atomic: a crash leaves the old file or the new one."""
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with atomically(Path(path)) as spare:
-            spare.write_bytes(msgspec.json.encode(self._state))
+        replace_file(Path(path), msgspec.json.encode(self._state))
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Go on where a curriculum of the same environments stopped, with its seed and rules."""
-        try:
-            fields = msgspec.json.decode(Path(path).read_bytes(), type=dict)
-            version = fields.get("format_version")
-            state = msgspec.convert(fields, _State, str_keys=True) if version == STATE_VERSION else None
-        except (OSError, ValueError) as error:
-            raise UsageError(f"{path} is not a curriculum's state: {error}.") from None
-        if state is None:
-            raise UsageError(f"{path} has format version {version}; this envyard reads {STATE_VERSION}.")
+        state = read_stored(Path(path), _State, STATE_VERSION)
         if state.weights != self._state.weights:
-            raise UsageError(
-                f"{path} is the state of other environments or weights: {str(state.weights)[:300]}."
-            )
+            raise UsageError(f"{path} is the state of other environments or weights: {state.weights!s:.300}.")
         self._state, self._order = state, Interleaving(state.weights)
+
+
+class NumberedCurriculum(Curriculum):
+    """For a run, which asks for its draws by number, in any order and perhaps again."""
+
+    @property
+    def drawn(self) -> int:
+        return self._state.drawn
+
+    def draw_number(self, number: int) -> Draw:
+        """One that has been reported is made again, at today's levels."""
+        while self.drawn <= number:
+            self.draw()
+        return self._draw_at(number)

@@ -6,10 +6,10 @@ from typing import Any, TypedDict, Unpack
 
 from envyard.core.calling import ByName, settle
 from envyard.core.environment import Environment, Episode
-from envyard.core.errors import UsageError, suggest
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.parsers import Parser
 from envyard.core.plain import digest, plain
-from envyard.core.rubric import Rubric, reward_inputs
+from envyard.core.rubric import Rubric, grade, grade_group, has_group_rewards, is_deterministic, reward_inputs
 from envyard.core.tasks import Dataset, Generate, Generated, Row, Rows, Source, make_task
 from envyard.core.types import Message, Score, Task, Transcript
 
@@ -43,15 +43,13 @@ class DatasetEnv(Environment):
     def __init__(
         self, dataset: Dataset | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
     ) -> None:
-        for name in options.keys() - Options.__annotations__.keys():
-            hint = suggest(name, Options.__annotations__)
-            raise UsageError(f'{type(self).__name__} takes no argument "{name}". {hint}')
+        refuse_unknown(options, Options.__annotations__, f"{type(self).__name__} takes no argument")
         if rubric is not None and not isinstance(rubric, Rubric):
             raise UsageError(f"rubric must be ey.Rubric(funcs=[...]), but is a {type(rubric).__name__}.")
         self.rubric = rubric or Rubric()
         self.parser = options.get("parser") or self.rubric.parser or Parser()
         self.system_prompt = options.get("system_prompt")
-        self.deterministic = self.deterministic and self.rubric.deterministic
+        self.deterministic = self.deterministic and is_deterministic(self.rubric)
         for name, value in options.items():
             if hasattr(Environment, name):
                 setattr(self, name, value)
@@ -80,7 +78,7 @@ class DatasetEnv(Environment):
 
     @property
     def has_group_rewards(self) -> bool:  # type: ignore[override]
-        return bool(self.rubric.group)
+        return has_group_rewards(self.rubric)
 
     def size(self, split: str) -> int | None:
         if split not in self._sources:
@@ -105,8 +103,8 @@ class DatasetEnv(Environment):
             raise UsageError(f'no "question" or "prompt" (found: {", ".join(map(str, row)) or "nothing"}).')
         return {}
 
-    def fingerprint(self, split: str, count: int) -> str | None:
-        if not isinstance(self._sources[split], Rows):
+    def _fingerprint(self, split: str, count: int) -> str | None:
+        if not isinstance(self._sources.get(split), Rows):
             return None
         running = ""
         for index in range(count):
@@ -120,7 +118,7 @@ class DatasetEnv(Environment):
             reward_inputs(task, transcript, score.state, self.parser)
             for transcript, score in zip(transcripts, scores, strict=True)
         ]
-        return await self.rubric.score_group(members, scores)
+        return await grade_group(self.rubric, members, scores)
 
 
 class DatasetEpisode(Episode):
@@ -134,7 +132,7 @@ class DatasetEpisode(Episode):
 
     async def score(self, transcript: Transcript) -> Score:
         env = self.env
-        score = await env.rubric.score(reward_inputs(self.task, transcript, self.state, env.parser))
+        score = await grade(env.rubric, reward_inputs(self.task, transcript, self.state, env.parser))
         state = _portable(self.state) if env.has_group_rewards else None
         return Score(sum(turn.reward for turn in transcript.turns), state=state) + score
 

@@ -55,7 +55,6 @@ class Environment(ABC):
     single_turn: bool = False  # opens with `task.prompt` and `prefill`, and ends on the first reply
     prefill: str | None = None
     has_oracle: bool = False
-    oracle_is_a_guess: bool = False  # it only repeats the row's answer, which need not be a valid reply
     has_levels: bool = False
     curriculum: Mapping[str, Any] = {}  # its own settings for a curriculum, such as initial_difficulty
     has_group_rewards: bool = False
@@ -82,11 +81,15 @@ class Environment(ABC):
         """Figures to add to a run's summary, from each task's scored rollouts, less their messages."""
         return {}
 
+    # What follows is between the ready-made kinds and the runtime.
+
+    _oracle_is_a_guess: bool = False  # it only repeats the row's answer, which need not be a valid reply
+
     @property
     def _has_summary(self) -> bool:
         """Only then are a run's rollouts kept in memory for `summarize`."""
         return type(self).summarize is not Environment.summarize
 
-    def fingerprint(self, split: str, count: int) -> str | None:
+    def _fingerprint(self, split: str, count: int) -> str | None:
         """A hash of the split's first tasks, where one is cheap. Resuming checks it."""
         return None

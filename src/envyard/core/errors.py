@@ -1,7 +1,7 @@
 """The two ways in which something other than the model can be at fault."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 OUT_OF_TIME = "out of time"
@@ -30,6 +30,18 @@ def suggest(name: str, known: Iterable[str]) -> str:
     guess = f'Did you mean "{by_lower[close[0]]}"? ' if close else ""
     listed = ", ".join(list(by_lower.values())[:20]) + (", ..." if len(by_lower) > 20 else "")
     return f"{guess}Known: {listed or 'none'}."
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str], complaint: str) -> None:
+    """Raise for the first name that is not known. The name follows `complaint`, as in "There is no key"."""
+    for name in given:
+        if name not in known:
+            raise UsageError(f'{complaint} "{name}". {suggest(str(name), known)}')
+
+
+def one_line(said: object, limit: int | None = None) -> str:
+    """Another program's words, fit to stand in a message."""
+    return " ".join(str(said).split())[:limit]
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -72,12 +72,10 @@ class GymEnv(DatasetEnv):
         for name, count in counts.items():
             if not isinstance(count, int) or not 0 < count <= _FIRST_SEED["eval"]:
                 raise UsageError(f"{name} must be a whole number from 1 to a billion, but is {count!r}.")
-        self.env_cls, self.env_kwargs, self.env_registry = (
-            env_cls,
-            dict(env_kwargs or {}),
-            dict(env_registry or {}),
-        )
-        self.rules = GymRules(
+        self.env_cls = env_cls
+        self.env_kwargs = dict(env_kwargs or {})
+        self.env_registry = dict(env_registry or {})
+        self._rules = GymRules(
             max_episode_steps,
             action_parser,
             obs_to_text,
@@ -94,7 +92,7 @@ class GymEnv(DatasetEnv):
         super().__init__(dataset, rubric, eval_dataset=eval_dataset, **options)
         for split, rows in (("train", dataset), ("eval", eval_dataset)):
             if rows is not None and not callable(rows):
-                self.fingerprint(split, self.size(split) or 0)  # which checks every row
+                self._fingerprint(split, self.size(split) or 0)  # which checks every row
 
     def _make_env(self, info: dict[str, Any]) -> Any:
         """A new simulator for an episode whose row has this `info`. It may be async."""
@@ -103,7 +101,7 @@ class GymEnv(DatasetEnv):
         return self.env_registry[info["env_type"]](**self.env_kwargs | given(info.get("env_kwargs") or {}))
 
     def episode(self, task: Task) -> Episode:
-        return GymEpisode(self, task, self.rules, self._make_env)
+        return GymEpisode(self, task, self._rules, self._make_env)
 
     def _find_sources(
         self, dataset: Dataset | None, eval_dataset: Dataset | None, generate: Generate | None

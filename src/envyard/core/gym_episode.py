@@ -58,9 +58,8 @@ class GymEpisode(DatasetEpisode):
         text = self._observe(*result) if with_info else self._observe(result, {})
         self._actions = self._find_actions()
         how = f"Call {_TOOL} with your action" if rules.action_tools else "Reply with your action"
-        self._how = (
-            f"{how}: {self._actions.wanted}." if self._actions.wanted else f"{how}." * rules.action_tools
-        )
+        wanted = self._actions.wanted
+        self._how = f"{how}: {wanted}." if wanted else f"{how}." if rules.action_tools else ""
         self._add("system", getattr(sim, "instructions", None), self._how)
         self._add("user", text)
         self.messages = self.messages or [{"role": "user", "content": ""}]
@@ -131,9 +130,9 @@ class GymEpisode(DatasetEpisode):
         size, starts = self._rules.history_window, self._turn_starts
         if not size:
             return None
-        return (
-            self.messages[: starts[0]] + self.messages[starts[-size:][0] :] if starts else list(self.messages)
-        )
+        if not starts:
+            return list(self.messages)
+        return self.messages[: starts[0]] + self.messages[starts[-size:][0] :]
 
     async def _act(self, message: Message, call: dict[str, Any] | None) -> tuple[float, str]:
         try:

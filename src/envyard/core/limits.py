@@ -11,6 +11,7 @@ _FUNCTIONS = re.compile(
     r"a?(sin|cos|tan|cot|sec|csc)h?|arc(sin|cos|tan)|exp|log|ln|sqrt|cbrt|root|[Aa]bs|sign|erfi?|Ei|Si|Ci|Rational"
 )
 _VARIABLE = re.compile(r"[A-Za-z]\d?|pi|oo")
+_STRUCTURE = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Load)
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Pow, ast.BitXor, ast.UAdd, ast.USub)
 
 
@@ -69,8 +70,6 @@ def is_formula(text: str) -> bool:
             return bool((_FUNCTIONS if node in called else _VARIABLE).fullmatch(node.id))
         if isinstance(node, ast.Constant):
             return node not in called and type(node.value) in (int, float)
-        return node not in called and isinstance(
-            node, (ast.BinOp, ast.UnaryOp, ast.Call, ast.Load, *_OPERATORS)
-        )
+        return node not in called and isinstance(node, _STRUCTURE + _OPERATORS)
 
     return all(map(allowed, nodes))

@@ -12,9 +12,8 @@ def text_of(message: Message) -> str:
     content = message.get("content")
     if isinstance(content, list):
         parts = ({"text": part} if isinstance(part, str) else part for part in content)
-        return "".join(
-            part.get("text") or "" for part in parts if part.get("type") not in ("reasoning", "thinking")
-        )
+        spoken = (part for part in parts if part.get("type") not in ("reasoning", "thinking"))
+        return "".join(part.get("text") or "" for part in spoken)
     return "" if content is None else str(content)
 
 

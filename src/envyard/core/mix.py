@@ -10,10 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from envyard.core.environment import Environment, Episode
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.types import MaybeAsync, Rollout, Score, Task, Transcript
 
 PART = "env"  # the tag that names a task's part
+
+# A mix has the attributes that all of its parts must share, and those that any part has.
+_OF_ALL = ("max_turns", "single_turn", "prefill", "forfeit_reward", "pass_metric", "pass_threshold")
+_OF_ANY = ("isolated", "has_oracle", "_oracle_is_a_guess", "has_levels", "has_group_rewards")
 
 
 def checked_weights(weights: Mapping[str, Any]) -> dict[str, float]:
@@ -36,10 +40,8 @@ class Interleaving:
 
         def turns(part: int, weight: float) -> Iterator[tuple[float, int, int]]:
             limit = limits[part]
-            return (
-                ((index + 0.5) / weight, part, index)
-                for index in (count() if limit is None else range(limit))
-            )
+            for index in count() if limit is None else range(limit):
+                yield (index + 0.5) / weight, part, index
 
         self._rest = heapq.merge(*(turns(part, weight) for part, weight in enumerate(weights.values())))
         self._parts, self._indices = array("I"), array("I")
@@ -59,27 +61,17 @@ class Mix(Environment):
     """Named environments of one module. Results are broken down by name, and each has its own level."""
 
     def __init__(self, parts: Mapping[str, Environment], weights: Mapping[str, float] | None = None) -> None:
-        for name in (weights or {}).keys() - parts.keys():
-            raise UsageError.unknown("environment to weigh called", name, parts)
+        refuse_unknown(weights or {}, parts, "There is no environment to weigh called")
         self.weights = checked_weights({name: (weights or {}).get(name, 1.0) for name in parts})
         self.parts = {name: parts[name] for name in self.weights}
         envs = list(self.parts.values())
         if any(isinstance(env, Mix) for env in envs):
             raise UsageError("A Mix cannot hold another. List both in a .toml mix.")
-        for name in (
-            "max_turns",
-            "single_turn",
-            "prefill",
-            "forfeit_reward",
-            "pass_metric",
-            "pass_threshold",
-        ):
+        for name in _OF_ALL:
             if any(getattr(env, name) != getattr(envs[0], name) for env in envs):
-                raise UsageError(
-                    f"The parts of a Mix must agree on {name}. For unlike ones, use a .toml mix."
-                )
+                raise UsageError(f"The parts of a Mix must agree on {name}. If they cannot, use a .toml mix.")
             setattr(self, name, getattr(envs[0], name))
-        for name in ("isolated", "has_oracle", "oracle_is_a_guess", "has_levels", "has_group_rewards"):
+        for name in _OF_ANY:
             setattr(self, name, any(getattr(env, name) for env in envs))
         self.forfeit_metrics = envs[0].forfeit_metrics
         self.deterministic = all(env.deterministic for env in envs)
@@ -88,9 +80,8 @@ class Mix(Environment):
 
     def _order(self, split: str) -> Interleaving:
         if split not in self._orders:
-            self._orders[split] = Interleaving(
-                self.weights, {n: env.size(split) for n, env in self.parts.items()}
-            )
+            sizes = {name: env.size(split) for name, env in self.parts.items()}
+            self._orders[split] = Interleaving(self.weights, sizes)
         return self._orders[split]
 
     def size(self, split: str) -> int | None:

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from hashlib import blake2b
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -82,6 +83,12 @@ def loads(data: bytes | str) -> Any:
 def digest(*values: Any) -> str:
     """Sixteen hex digits that depend only on the values, in any process."""
     return blake2b(dumps(values, sort=True), digest_size=8).hexdigest()
+
+
+def unused(name: str, taken: Container[str], joint: str = "-") -> str:
+    """The name; or, if that is taken, the name with the first free number from 2."""
+    numbered = (f"{name}{joint}{number}" for number in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)
 
 
 def derive_seed(*values: Any) -> int:

@@ -11,7 +11,7 @@ from envyard.core.environment import Bridged, Environment, Episode
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
-from envyard.core.types import Message, Reply, Score, Step, Task, Transcript
+from envyard.core.types import LiveTranscript, Message, Reply, Score, Step, Task
 
 NO_REFERENCE = "The oracle has no reference answer for this task."
 
@@ -22,7 +22,7 @@ class Referee:
     def __init__(self, env: Environment, task: Task) -> None:
         self.env = env
         self.task = task
-        self.transcript = Transcript()
+        self.transcript = LiveTranscript()
         self._chance = Chance(task.seed, lasting=True)
         self._episode: Episode | None = None
 
@@ -58,7 +58,7 @@ class Referee:
         step = _checked(await settle(self._episode.reset()), "reset")
         if step.done or not step.messages:
             raise InfraError("The episode gave the model no chance to speak.")
-        self.transcript = Transcript(list(step.messages))
+        self.transcript = LiveTranscript(list(step.messages))
         return step
 
     async def _step(self, reply: Reply) -> Step:

@@ -1,13 +1,14 @@
 """A rubric turns a finished episode into a score with named, weighted reward functions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 from envyard.core.calling import ByName, name_of, settle
 from envyard.core.errors import UsageError
 from envyard.core.messages import last_reply
 from envyard.core.parsers import Parser
+from envyard.core.plain import unused
 from envyard.core.types import Score, Task, Transcript
 
 RewardFunc = Callable[..., Any]
@@ -48,8 +49,8 @@ class Rubric:
         parser: Parser | None = None,
     ) -> None:
         self.parser = parser
-        self.solo: list[_Entry] = []
-        self.group: list[_Entry] = []
+        self._solo: list[_Entry] = []
+        self._group: list[_Entry] = []
         weights = [1.0] * len(funcs) if weights is None else weights
         if len(weights) != len(funcs):
             raise UsageError(f"The rubric has {len(funcs)} functions but {len(weights)} weights.")
@@ -59,14 +60,10 @@ class Rubric:
 
     def add_reward_func(self, func: RewardFunc, weight: float = 1.0, name: str | None = None) -> None:
         call = ByName(func, _OFFERED)
-        name = label = name or name_of(func)
+        name = name or name_of(func)
         if _number(weight) is None:
             raise UsageError(f"The weight of {name} must be a finite number, but is {weight!r}.")
-        taken = {entry.name for entry in self.solo + self.group}
-        repeat = 1
-        while label in taken:
-            repeat += 1
-            label = f"{name}_{repeat}"
+        label = unused(name, {entry.name for entry in self._solo + self._group}, "_")
         plural = [n for n in call.names if n in PLURALS]
         single = [n for n in call.names if n not in PLURALS and n not in _SAME_IN_A_GROUP]
         if plural and single:
@@ -74,38 +71,39 @@ class Rubric:
                 f'{name}() asks for a group\'s "{plural[0]}" and for one rollout\'s "{single[0]}". '
                 "Use plural names for both, or for neither."
             )
-        (self.group if plural else self.solo).append(_Entry(label, call, float(weight)))
+        (self._group if plural else self._solo).append(_Entry(label, call, float(weight)))
 
     def add_metric(self, func: RewardFunc, name: str | None = None) -> None:
         self.add_reward_func(func, 0.0, name)
 
-    @property
-    def deterministic(self) -> bool:
-        return all(getattr(entry.call.func, "deterministic", True) for entry in self.solo + self.group)
 
-    async def score(self, values: Mapping[str, Any]) -> Score:
-        """Grade one rollout, given its `reward_inputs`."""
-        total = Score(0.0)
-        for entry in self.solo:
-            total += _read(entry, await settle(entry.call(values)))
-        return total
+def has_group_rewards(rubric: Rubric) -> bool:
+    return bool(rubric._group)
 
-    async def score_group(self, members: list[dict[str, Any]], scores: list[Score]) -> list[Score]:
-        """Add the group rewards to the members' own scores."""
-        values = {name: members[0][name] for name in _SAME_IN_A_GROUP}
-        values |= {plural: [member[name] for member in members] for plural, name in PLURALS.items()}
-        for entry in self.group:
-            results = await settle(entry.call(values))
-            if (
-                isinstance(results, str | dict)
-                or not hasattr(results, "__len__")
-                or len(results) != len(scores)
-            ):
-                raise TypeError(
-                    f"{entry.name}() must return {len(scores)} results, but gave {results!r:.200}."
-                )
-            scores = [score + _read(entry, result) for score, result in zip(scores, results, strict=True)]
-        return scores
+
+def is_deterministic(rubric: Rubric) -> bool:
+    return all(getattr(entry.call.func, "deterministic", True) for entry in rubric._solo + rubric._group)
+
+
+async def grade(rubric: Rubric, values: Mapping[str, Any]) -> Score:
+    """One rollout's score, given its `reward_inputs`."""
+    total = Score(0.0)
+    for entry in rubric._solo:
+        total += _read(entry, await settle(entry.call(values)))
+    return total
+
+
+async def grade_group(rubric: Rubric, members: list[dict[str, Any]], scores: list[Score]) -> list[Score]:
+    """Add the group rewards to the members' own scores."""
+    values = {name: members[0][name] for name in _SAME_IN_A_GROUP}
+    values |= {plural: [member[name] for member in members] for plural, name in PLURALS.items()}
+    for entry in rubric._group:
+        results = await settle(entry.call(values))
+        is_list = isinstance(results, Sized) and not isinstance(results, str | dict)
+        if not is_list or len(results) != len(scores):
+            raise TypeError(f"{entry.name}() must return {len(scores)} results, but gave {results!r:.200}.")
+        scores = [score + _read(entry, result) for score, result in zip(scores, results, strict=True)]
+    return scores
 
 
 def reward_inputs(task: Task, transcript: Transcript, state: Any, parser: Parser) -> dict[str, Any]:

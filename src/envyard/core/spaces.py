@@ -49,9 +49,8 @@ def _discrete(values: range, names: Sequence[str] | None) -> Actions:
     if names and len(names) != len(values):
         raise UsageError(f"There are {len(names)} action_names for {len(values)} actions.")
     by_name = {name.casefold(): value for name, value in zip(names or (), values, strict=False)}
-    named = re.compile(
-        "|".join(rf"(?<!\w){re.escape(n)}(?!\w)" for n in sorted(by_name, key=len, reverse=True))
-    )
+    longest_first = sorted(by_name, key=len, reverse=True)
+    named = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in longest_first))
 
     def parse(text: str) -> int:
         line = _last_line(text).casefold()

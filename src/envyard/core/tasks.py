@@ -68,8 +68,7 @@ class Rows:
             )
         while len(self._ids) <= index:
             problem = _problem(rows[len(self._ids)], f"{self.name}, row {len(self._ids)}")
-            self._seen[problem] += 1
-            self._ids.append(problem if self._seen[problem] == 1 else f"{problem}-{self._seen[problem]}")
+            self._ids.append(task_id(problem, self._seen))
         return self._ids[index], rows[index]
 
 
@@ -80,9 +79,8 @@ class Generated:
 
     def __init__(self, generate: Generate, split: str) -> None:
         self.name = f"generate() for {split}"
-        self._generate = (
-            partial(generate, split=split) if "split" in signature(generate).parameters else generate
-        )
+        takes_split = "split" in signature(generate).parameters
+        self._generate = partial(generate, split=split) if takes_split else generate
         self._split = split
 
     def get(self, index: int, difficulty: int) -> tuple[str, Row]:
@@ -102,7 +100,13 @@ def _problem(row: Any, where: str) -> str:
         raise UsageError(f"{where}: {error}") from None
 
 
-def make_task(task_id: str, row: Row, system_prompt: str | None, tags: dict[str, str]) -> Task:
+def task_id(problem: str, seen: Counter[str]) -> str:
+    """The problem's hash, with a suffix if it is a repeat."""
+    seen[problem] += 1
+    return problem if seen[problem] == 1 else f"{problem}-{seen[problem]}"
+
+
+def make_task(name: str, row: Row, system_prompt: str | None, tags: dict[str, str]) -> Task:
     """A task that shares nothing with its row."""
     prompt = as_messages(plain(row.get("prompt") or row.get("question")))
     if system_prompt and not (prompt and prompt[0]["role"] == "system"):
@@ -110,4 +114,4 @@ def make_task(task_id: str, row: Row, system_prompt: str | None, tags: dict[str,
     if row.get("task") is not None:
         tags = {"task": str(row["task"]), **tags}
     info = {} if row.get("info") is None else plain(row["info"])
-    return Task(task_id, prompt, plain(row.get("answer")), info, derive_seed(task_id), tags)
+    return Task(name, prompt, plain(row.get("answer")), info, derive_seed(name), tags)

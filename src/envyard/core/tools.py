@@ -15,7 +15,7 @@ from envyard.core.plain import dumps, loads
 from envyard.core.rubric import Rubric
 from envyard.core.tasks import Dataset
 from envyard.core.turns import Conversation, MultiTurnEnv
-from envyard.core.types import Message, Score, Task, Transcript
+from envyard.core.types import Message, Score, Task, Transcript, failure_of
 
 _COUNTS = "tool_counts"
 _ARGUMENT_DOC = re.compile(r"^(?:[ \t]+|:param )(\w+)(?: \(.*?\))?:\s+(.+)", re.MULTILINE)
@@ -109,10 +109,10 @@ class ToolEnv(MultiTurnEnv):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(dataset, rubric, max_turns, **options)
-        self.tools = {tool.name: tool for tool in map(Tool, tools)}
-        if len(self.tools) < len(tools):
+        self._tools = {tool.name: tool for tool in map(Tool, tools)}
+        if len(self._tools) < len(tools):
             raise UsageError(f"Two tools share a name: {', '.join(map(name_of, tools))}.")
-        self.tool_defs = [tool.definition for tool in self.tools.values()]
+        self.tool_defs = [tool.definition for tool in self._tools.values()]
 
     def episode(self, task: Task) -> Episode:
         return _ToolUse(self, task)
@@ -130,17 +130,15 @@ class ToolEnv(MultiTurnEnv):
         name, counts = call["name"], state[_COUNTS]
         counts["total_tool_calls"] += 1
         try:
-            if name not in self.tools:
-                raise BadCall(f'there is no tool "{name:.100}". {suggest(name[:100], self.tools)}')
-            tool = self.tools[name]
+            if name not in self._tools:
+                raise BadCall(f'there is no tool "{name:.100}". {suggest(name[:100], self._tools)}')
+            tool = self._tools[name]
             result = await settle(tool.func(**tool.bind(call["arguments"], state)))
         except (InfraError, UsageError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
             counts["tool_errors"] += 1
-            return (
-                f"Error: {error}" if isinstance(error, BadCall) else f"Error: {type(error).__name__}: {error}"
-            )
+            return f"Error: {error if isinstance(error, BadCall) else failure_of(error)}"
         try:
             return result if isinstance(result, str) else dumps(result).decode()
         except TypeError:

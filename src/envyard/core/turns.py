@@ -26,7 +26,7 @@ class SingleTurnEnv(DatasetEnv):
     ) -> None:
         if rubric is None:
             raise UsageError("SingleTurnEnv needs a rubric, such as ey.Rubric(funcs=[correct]).")
-        self.oracle_is_a_guess = options.get("oracle") is None
+        self._oracle_is_a_guess = options.get("oracle") is None
         options["oracle"] = options.get("oracle") or _give_answer
         super().__init__(dataset, rubric, **options)
 
@@ -94,7 +94,7 @@ class Conversation(DatasetEpisode):
         self.messages.append(message)
         response = await settle(self.env.env_response(list(self.messages), self.state))
         step = response if isinstance(response, Step) else Step(as_messages(response))
-        self.messages += step.messages
+        self.messages += as_messages(step.messages)
         return replace(
             step,
             terminated=step.terminated or bool(self.state.get("done")),

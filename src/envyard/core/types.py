@@ -55,9 +55,8 @@ class Score(Struct, frozen=True, omit_defaults=True):
     state: dict[str, Any] | None = None  # handed on to group rewards
 
     def __add__(self, other: "Score") -> "Score":
-        return Score(
-            self.reward + other.reward, self.metrics | other.metrics, self.notes | other.notes, self.state
-        )
+        metrics, notes = self.metrics | other.metrics, self.notes | other.notes
+        return Score(self.reward + other.reward, metrics, notes, self.state)
 
 
 class Usage(Struct, frozen=True):
@@ -104,11 +103,18 @@ class Transcript(Struct):
     def is_truncated(self) -> bool:
         return self.stop_condition in ("max_turns", "max_tokens", "context_overflow")
 
+
+class LiveTranscript(Transcript):
+    """A transcript in the hands of the one who writes it."""
+
+    def shown_after(self, step: Step) -> list[Message]:
+        """What the model is to answer."""
+        return step.context or self.prompt + self.completion
+
     def add(self, reply: Reply, step: Step) -> None:
         self.completion += [reply.message, *step.messages]
-        self.turns.append(
-            Turn(reply.finish_reason, reply.usage, step.reward, step.terminated, step.truncated)
-        )
+        turn = Turn(reply.finish_reason, reply.usage, step.reward, step.terminated, step.truncated)
+        self.turns.append(turn)
         if step.terminated:
             self.end("max_tokens" if reply.finish_reason == "length" else "done")
         elif step.truncated:
@@ -128,11 +134,14 @@ class Failure(Struct, frozen=True):
     message: str
     traceback: str = ""
 
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        from traceback import format_exception
+    def __str__(self) -> str:
+        return f"{self.error}: {self.message}"
 
-        return cls(type(error).__name__, str(error), "".join(format_exception(error)))
+
+def failure_of(error: BaseException) -> Failure:
+    from traceback import format_exception
+
+    return Failure(type(error).__name__, str(error), "".join(format_exception(error)))
 
 
 def stop_on_bad_input(failure: Failure | None) -> None:
@@ -179,31 +188,37 @@ class Rollout(Struct, kw_only=True):
     task_prompt: list[Message] | None = None  # only where the episode opened with something else
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
 
-    def value_of(self, metric: str | None) -> float | None:
-        """That metric, or for None the reward."""
-        return self.metrics.get(metric) if metric else self.reward
 
-    @classmethod
-    def of(
-        cls, task: Task, transcript: Transcript, score: Score | None, tools: list[dict[str, Any]] | None
-    ) -> "Rollout":
-        return cls(
-            task_id=task.id,
-            prompt=transcript.prompt,
-            completion=transcript.completion,
-            answer=task.answer,
-            info=task.info,
-            reward=score.reward if score else None,
-            metrics=score.metrics if score else {},
-            notes=score.notes if score else {},
-            is_completed=score is not None,
-            is_truncated=transcript.is_truncated,
-            stop_condition=transcript.stop_condition,
-            tool_defs=[tool.get("function", tool) for tool in tools or ()],
-            token_usage=transcript.usage,
-            turns=transcript.turns,
-            tags=task.tags,
-            task_seed=task.seed,
-            task_prompt=None if task.prompt == transcript.prompt else task.prompt,
-            task_digest=digest(task),
-        )
+def value_of(rollout: Rollout, metric: str | None) -> float | None:
+    """That metric, or for None the reward."""
+    return rollout.metrics.get(metric) if metric else rollout.reward
+
+
+def rollout_of(
+    task: Task, transcript: Transcript, score: Score | None, tools: list[dict[str, Any]] | None
+) -> Rollout:
+    return Rollout(
+        task_id=task.id,
+        prompt=transcript.prompt,
+        completion=transcript.completion,
+        answer=task.answer,
+        info=task.info,
+        reward=score.reward if score else None,
+        metrics=score.metrics if score else {},
+        notes=score.notes if score else {},
+        is_completed=score is not None,
+        is_truncated=transcript.is_truncated,
+        stop_condition=transcript.stop_condition,
+        tool_defs=[tool.get("function", tool) for tool in tools or ()],
+        token_usage=transcript.usage,
+        turns=transcript.turns,
+        tags=task.tags,
+        task_seed=task.seed,
+        task_prompt=None if task.prompt == transcript.prompt else task.prompt,
+        task_digest=digest(task),
+    )
+
+
+def never_played(example_id: int, rollout_index: int, error: Failure) -> Rollout:
+    """The record of a rollout whose task could not be made."""
+    return Rollout(example_id=example_id, rollout_index=rollout_index, error=error, stop_condition="error")

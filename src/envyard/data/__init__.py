@@ -1,1 +1,1 @@
-"""Reading users' task files and hub datasets."""
+"""Reading users' task files and hub datasets, and writing datasets for trainers."""

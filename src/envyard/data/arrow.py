@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from envyard.core.errors import UsageError, require, suggest
+from envyard.core.errors import UsageError, one_line, require, suggest
 from envyard.data.columns import Columns, Record
 
 _BATCH = 4096
@@ -17,9 +17,8 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
     try:
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             names = _choose(file.schema_arrow, columns, str(path))
-            yield from _records(
-                file.iter_batches(_BATCH, columns=list(names), use_threads=False), names, str(path)
-            )
+            batches = file.iter_batches(_BATCH, columns=list(names), use_threads=False)
+            yield from _records(batches, names, str(path))
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}).") from None
 
@@ -33,7 +32,7 @@ def hub_records(name: str, columns: Columns, subset: str | None, split: str | No
     except Exception as error:
         raise UsageError(
             f'"{name}" is not a file here, and could not be loaded as a Hugging Face dataset '
-            f"""({" ".join(str(error).split())[:300]}). Without a network, save the tasks as a file and """
+            f"({one_line(error, 300)}). Without a network, save the tasks as a file and "
             """give it with -a '{"path": "tasks.jsonl"}'."""
         ) from None
     split = split or next((each for each in _SPLITS if each in splits), next(iter(splits)))
@@ -52,9 +51,7 @@ def _records(batches: Iterable[Any], names: tuple[str, str], source: str) -> Ite
     number = 0
     for batch in batches:
         table = require("pyarrow", "data").table(batch)
-        values = (
-            (table if name in table.column_names else table.flatten())[name].to_pylist() for name in names
-        )
+        values = ((table if n in table.column_names else table.flatten())[n].to_pylist() for n in names)
         for question, answer in zip(*values, strict=True):
             number += 1
             yield f"{source}, row {number}", question, answer

@@ -58,11 +58,8 @@ class Columns:
         listed = ", ".join(name[:40] for name in (found or names)[:20] if name) or "nothing"
         if len(set(found)) == 1:
             raise UsageError(f'{where}: two columns are named "{found[0]}". Rename one.')
-        problem = (
-            f"more than one column could be the {role}"
-            if found
-            else f'no "{getattr(self, role) or role}" column'
-        )
+        missing = f'no "{getattr(self, role) or role}" column'
+        problem = f"more than one column could be the {role}" if found else missing
         raise UsageError(
             f"""{where}: {problem} (found: {listed}). Name it with -a '{{"{role}_column": "..."}}'."""
         )

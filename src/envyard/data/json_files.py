@@ -28,11 +28,8 @@ def _unwrapped(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, A
     values = _Reader(path, text).values()
     for where, value in values:
         wraps = isinstance(value, dict) and columns.found_in(dotted_names(value)) < 2
-        lists = (
-            [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-            if wraps
-            else []
-        )
+        inside = value.values() if wraps else ()
+        lists = [each for each in inside if isinstance(each, list) and each and isinstance(each[0], dict)]
         if len(lists) == 1 and columns.found_in(dotted_names(lists[0][0])) == 2:
             yield from ((f"{where}, item {number}", item) for number, item in enumerate(lists[0], 1))
         else:

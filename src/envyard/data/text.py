@@ -34,12 +34,8 @@ def read_text(path: Path, encoding: str | None) -> str:
         text = data.decode("cp1252", "replace")
         hint = """Save it as UTF-8, or name its encoding with -a '{"encoding": "..."}'."""
         # Windows-1252 puts accents among plain letters; other code pages give long runs of high bytes.
-        if (
-            encoding
-            or guess != "utf-8"
-            or _UTF8_LETTER.search(data)
-            or re.search("\ufffd|[^\0-\x7f]{4}", text)
-        ):
+        is_another = _UTF8_LETTER.search(data) or re.search("\ufffd|[^\0-\x7f]{4}", text)
+        if encoding or guess != "utf-8" or is_another:
             line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise UsageError(f"{path}, line {line}: the text is not valid {guess}. {hint}") from None
         warnings.warn(

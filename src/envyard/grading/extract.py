@@ -89,12 +89,8 @@ def unwrap(answer: str) -> str:
             answer = answer.removesuffix(".").removesuffix("。")
         for opens, closes in _WRAPPERS:
             inner = answer[len(opens) : -len(closes)]
-            if (
-                answer.startswith(opens)
-                and answer.endswith(closes)
-                and inner
-                and closes not in inner.replace("\\$", "")
-            ):
+            is_wrapped = inner and answer.startswith(opens) and answer.endswith(closes)
+            if is_wrapped and closes not in inner.replace("\\$", ""):
                 answer = inner
         if answer.count("**") == 1:  # the other half of the bold was around the label
             answer = answer.removesuffix("**").removeprefix("**")
@@ -128,9 +124,8 @@ def _last_marks(text: str, stems: tuple[str, ...]) -> list[re.Match[str]]:
     for stem in stems:
         at, wanted = len(text), len(marks) + _MARKS_READ
         while len(marks) < wanted and (at := text.rfind(stem, 0, at)) >= 0:
-            start = (
-                at if stem[0] == "\\" else at - 2 if text.startswith("<answer>", max(0, at - 2)) else at - 1
-            )
+            is_tag = text.startswith("<answer>", max(0, at - 2))
+            start = at if stem[0] == "\\" else at - 2 if is_tag else at - 1
             if (mark := _MARK.match(text, start)) and _is_mark(text, mark):
                 marks.append(mark)
     return sorted(marks, key=re.Match.start)[-_MARKS_READ:]
@@ -150,11 +145,8 @@ def _box(text: str, mark: re.Match[str], limit: int) -> _Found | None:
     if not opening:
         return _Found(mark.start(), mark.end(), None) if mark.end() == len(text) else None
     if opening[1]:
-        return (
-            _Found(mark.start(), opening.end(), unwrap(opening[1]))
-            if opening[1][-1] in "0123456789."
-            else None
-        )
+        is_number = opening[1][-1] in "0123456789."
+        return _Found(mark.start(), opening.end(), unwrap(opening[1])) if is_number else None
     depth = 1
     for brace in _BRACE.finditer(text, opening.end(), limit):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)

@@ -54,9 +54,8 @@ def _equivalent(pred: str, gold: str) -> bool:
     pred, gold = normal_form(pred), normal_form(gold)
     verdict = _decide(pred, gold)
     if verdict is None:
-        return symbolic.equal(
-            *(", ".join(split_unit(item)[0] for item in _items(form)) for form in (pred, gold))
-        )
+        pred, gold = (", ".join(split_unit(item)[0] for item in _items(form)) for form in (pred, gold))
+        return symbolic.equal(pred, gold)
     return verdict
 
 
@@ -84,9 +83,7 @@ def _decide_one(pred: str, gold: str, depth: int) -> bool | None:
     names = _NAMED.match(pred), _NAMED.match(gold)
     if names[0] and names[1] and _squeezed(names[0][1]) != _squeezed(names[1][1]):
         return None
-    pred, gold = (
-        form[name.end() :] if name else form for form, name in zip((pred, gold), names, strict=True)
-    )
+    pred, gold = (_NAMED.sub("", form, 1) if _NAMED.match(form) else form for form in (pred, gold))
     (pred, unit), (gold, gold_unit) = split_unit(pred), split_unit(gold)
     if unit and gold_unit and unit != gold_unit:
         return False
@@ -127,12 +124,8 @@ def _items(form: str, listed: bool = False) -> list[str]:
     """The parts between top-level commas, "or" and "and". Braces around a whole set are dropped."""
     if not listed and "," in form and read_number(split_unit(_NAMED.sub("", form, 1))[0]):
         return [form]  # its commas separate thousands
-    if (
-        form.startswith("\\{")
-        and form.endswith("\\}")
-        and form.count("\\{") == 1
-        and not re.search(r"[|:]|\\mid", form)
-    ):
+    is_set = form.startswith("\\{") and form.endswith("\\}") and form.count("\\{") == 1
+    if is_set and not re.search(r"[|:]|\\mid", form):
         form = form[2:-2]
     items, start, depth = [], 0, 0
     for found in _ITEM_ENDS.finditer(form):

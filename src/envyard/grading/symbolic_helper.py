@@ -31,13 +31,7 @@ def _read(text: str) -> Any:
 def _is_vast(value: Any) -> bool:
     """Whether it holds a power or a factorial that could not be worked out. The innermost are met first."""
     for part in sympy.postorder_traversal(value):
-        size = (
-            part.exp
-            if isinstance(part, sympy.Pow)
-            else part.args[0]
-            if isinstance(part, sympy.factorial)
-            else None
-        )
+        size = part.args[-1] if isinstance(part, (sympy.Pow, sympy.factorial)) else None
         if size is not None and size.is_number and abs(size.evalf(3)) > _LARGEST_EXPONENT:
             return True
     return False

@@ -3,12 +3,13 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, refuse_unknown
+from envyard.core.files import check_version
 from envyard.core.types import T
 from envyard.hub.find import read_toml
 
@@ -30,8 +31,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"{file} is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise UsageError(f"{file} must hold one JSON object.")
-    if (version := fields.pop("format_version", CONFIG_VERSION)) != CONFIG_VERSION:
-        raise UsageError(f"{file} has format version {version}; this envyard reads {CONFIG_VERSION}.")
+    check_version(file, fields.pop("format_version", CONFIG_VERSION), CONFIG_VERSION)
     return fields
 
 
@@ -46,11 +46,12 @@ def convert(fields: dict[str, Any], kind: type[T]) -> T:
 
 def _check_keys(fields: dict[str, Any], kind: Any, table: str = "") -> None:
     known = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    refuse_unknown(fields, known, f"There is no key in [{table}] called" if table else "There is no key")
     for key, value in fields.items():
-        if key not in known:
-            raise UsageError.unknown(f"key in [{table}] called" if table else "key", key, known)
-        if isinstance(value, dict) and isinstance(known[key], type) and issubclass(known[key], Struct):
-            _check_keys(value, known[key], key)
+        inner = next(iter(get_args(known[key])), known[key])  # of an array of tables, the table's kind
+        if isinstance(inner, type) and issubclass(inner, Struct):
+            for each in value if isinstance(value, list) else [value]:
+                _check_keys(each if isinstance(each, dict) else {}, inner, key)
 
 
 def beside(config: str | os.PathLike[str], env: str) -> str:

@@ -8,46 +8,14 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from envyard.core.errors import UsageError
-from envyard.hub.find import CARRIED, Module, canonical
+from envyard.hub.find import CARRIED, MADE_HERE, Module, canonical
 from envyard.hub.git import git
 from envyard.hub.requirements import siblings
 from envyard.runs.secrets import Secrets
 
-_CLUTTER = (
-    "__pycache__",
-    ".git",
-    ".venv",
-    ".prime",
-    ".*_cache",
-    ".hypothesis",
-    ".idea",
-    ".vscode",
-    "*.egg-info",
-)
-_MADE_HERE = ("outputs", "dist", "build", "venv", CARRIED)  # at the top of the folder
-_NO_DATA = (
-    ".*",
-    "licen[cs]e*",
-    "notice*",
-    "*.md",
-    "*.lock",
-    "*.ipynb",
-    "makefile",
-    "dockerfile",
-    "requirements*.txt",
-)
-_KEY_FILES = (
-    ".env",
-    ".env.*",
-    "*.env",
-    ".netrc",
-    ".pypirc",
-    "id_rsa",
-    "id_ecdsa",
-    "id_ed25519",
-    "*.p12",
-    "*.pfx",
-)
+_CLUTTER = "__pycache__ .git .venv .prime .*_cache .hypothesis .idea .vscode *.egg-info".split()
+_NO_DATA = ".* licen[cs]e* notice* *.md *.lock *.ipynb makefile dockerfile requirements*.txt".split()
+_KEY_FILES = ".env .env.* *.env .netrc .pypirc id_rsa id_ecdsa id_ed25519 *.p12 *.pfx".split()
 _KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----|(?<![\w-])(?:"
     r"sk-(?=[\w-]*\d)[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
@@ -105,7 +73,7 @@ def refuse_keys(
 
 def _walk(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root):
-        skipped = _CLUTTER + _MADE_HERE * (folder == str(root))
+        skipped = [*_CLUTTER, *MADE_HERE, CARRIED] if folder == str(root) else _CLUTTER
         folders[:] = sorted(name for name in folders if not _matches(name, skipped))
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         yield from (Path(folder, name) for name in sorted(names + links) if not name.endswith(".pyc"))
@@ -141,5 +109,5 @@ def _seems_needed(place: Path, code: str, is_ignored: bool) -> bool:
     return named or not (is_ignored or any(_matches(part, _NO_DATA) for part in place.parts))
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch(name.lower(), pattern) for pattern in patterns)

@@ -19,6 +19,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the modules inside the package; a checkout has them beside src/.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1] / "environments"
 
+MADE_HERE = ("outputs", "dist", "build", "venv")  # at the top of a module's folder, and no part of it
 CARRIED = "_carried"  # in a pushed module: the folder with envyard and the modules that it builds on
 DEFERRED = "envyard-worker"  # and the extra with those of its requirements that only its own venv gets
 
@@ -63,16 +64,14 @@ class Module(Struct, frozen=True):
         """The folders in which the modules that it builds on are looked for first."""
         carried = [Path(self.root, CARRIED), self.top.with_name(f"_{self.top.stem}{CARRIED}")]
         in_site_packages = self.source == "installed" and not self.origin
-        return [folder / "environments" for folder in carried] + [Path(self.root).parent] * (
-            not in_site_packages
-        )
+        beside = [] if in_site_packages else [Path(self.root).parent]
+        return [folder / "environments" for folder in carried] + beside
 
     def sources(self) -> list[Path]:
         if self.top.is_file():
             return [self.top]
-        return sorted(
-            p for p in self.top.rglob("*.py") if "/." not in f"/{p.relative_to(self.top).as_posix()}"
-        )
+        files = self.top.rglob("*.py")
+        return sorted(file for file in files if "/." not in f"/{file.relative_to(self.top).as_posix()}")
 
 
 def _from_wheel(name: str, folder: Path) -> dict[str, Any]:
@@ -138,16 +137,12 @@ def find_named(name: str, beside: Sequence[Path] = (), *, installed: bool = True
 def module_of(file: Path) -> Module:
     """The module that has this entry file, wherever it was imported from."""
     file = file.resolve()
-    bare = Module(
-        canonical(file.parent.name if file.stem == "__init__" else file.stem), str(file), str(file), "path"
-    )
     for folder in file.parents[:3]:
-        if (
-            (folder / "pyproject.toml").is_file()
-            and (module := at(folder, "path"))
-            and module.entry == str(file)
-        ):
+        module = at(folder, "path") if (folder / "pyproject.toml").is_file() else None
+        if module and module.entry == str(file):
             return module
+    name = canonical(file.parent.name if file.stem == "__init__" else file.stem)
+    bare = Module(name, str(file), str(file), "path")
     return replace(bare, source="installed") if _from_wheel(bare.name, bare.top.parent) else bare
 
 

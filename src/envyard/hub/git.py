@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, one_line
 
 _GITHUB_PAGE = re.compile(r"(https://github\.com/[^/]+/[^/#@]+)(?:/tree/([^/]+)(?:/(.*))?)?/?")
 
@@ -63,5 +63,5 @@ def git(*arguments: str, cwd: Path) -> str:
     except FileNotFoundError:
         raise UsageError("This needs git, which is not installed.") from None
     if done.returncode:
-        raise UsageError(f"git failed: {' '.join(done.stderr.decode(errors='replace').split())}")
+        raise UsageError(f"git failed: {one_line(done.stderr.decode(errors='replace'))}")
     return os.fsdecode(done.stdout)

@@ -16,11 +16,12 @@ from envyard.core.plain import dumps
 from envyard.hub import git
 from envyard.hub.find import Module, at, canonical, find, find_named, is_entry
 from envyard.hub.pull import SLUG, download, folder_name
-from envyard.hub.records import RECORD, Record, modules_dir, recorded_names
+from envyard.hub.records import EDITABLE, RECORD, Record, modules_dir, recorded_names
 from envyard.hub.requirements import split_requirement
 from envyard.hub.venvs import interpreter_for, run_uv
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_LOOKS_LIKE_A_PATH = re.compile(r"^([.~/]|environments/)|\.(py|whl|tar\.gz)$")
 
 
 def install(source: str) -> Module:
@@ -36,11 +37,7 @@ def install(source: str) -> Module:
             if module is None or not any(map(is_entry, module.sources())):
                 raise UsageError(f"{source} is no module: it has neither a load_environment nor a taskset.")
             # A wheel's metadata is looked up by its name, which need not be that of its package.
-            wheel = (
-                next(iter(metadata.distributions(path=[str(root)])), None)
-                if root.is_relative_to(new)
-                else None
-            )
+            wheel = _distribution_in(root) if root.is_relative_to(new) else None
             module = replace(module, name=wheel.name if wheel else module.name, origin=origin)
             name = canonical(module.project().get("name") or module.name)
             if not _NAME.fullmatch(name):
@@ -76,12 +73,9 @@ def _fetch(source: str, into: Path) -> tuple[Path, str]:
     if source.endswith((".whl", ".tar.gz")) and path.is_file():
         checksum = hashlib.sha256(path.read_bytes()).hexdigest()
         return _unpack(str(path.resolve()), into)[0], f"{path.name}#sha256={checksum}"
-    is_path = source.endswith((".py", ".whl", ".tar.gz")) or source.startswith(
-        (".", "~", "/", "environments/")
-    )
-    if is_path or at(path, "path") or _is_ours(source):
+    if _LOOKS_LIKE_A_PATH.search(source) or at(path, "path") or _is_ours(source):
         root = Path(find(path.resolve() if at(path, "path") else source).root)
-        return root, f"{root} (editable)"
+        return root, f"{root} {EDITABLE}"
     if SLUG.fullmatch(source):
         return into / folder_name(source), download(source, into / folder_name(source))
     return _unpack(_checked_requirement(source), into)
@@ -91,7 +85,7 @@ def _is_ours(name: str) -> bool:
     """Whether the name is of a module on this machine. A registry's package of that name is a stranger's."""
     module = find_named(name, installed=False) if _NAME.fullmatch(canonical(name)) else None
     origin = module and module.origin
-    if not origin or origin.endswith("(editable)"):
+    if not origin or origin.endswith(EDITABLE):
         return module is not None
     if not canonical(origin).startswith(f"{canonical(name)}=="):
         raise UsageError(f"{name} is installed already, from {origin}. To replace it, name a source.")
@@ -116,19 +110,14 @@ def _unpack(wanted: str, into: Path) -> tuple[Path, str]:
     """One distribution without its requirements, among which may be envyard and other modules."""
     files = into / ".files"
     flags = ("--quiet", "--no-deps", "--no-sources", "--link-mode=copy", "--python", sys.executable)
-    run_uv(
-        f"{wanted} could not be installed",
-        into,
-        "pip",
-        "install",
-        *flags,
-        "--target",
-        str(files),
-        "--",
-        wanted,
-    )
-    found = next(iter(metadata.distributions(path=[str(files)])), None)
+    failure = f"{wanted} could not be installed"
+    run_uv(failure, into, "pip", "install", *flags, "--target", str(files), "--", wanted)
+    found = _distribution_in(files)
     if found is None:
         raise UsageError(f"{wanted} names nothing to install on this machine.")
     folder, pin = into / re.sub(r"\W", "_", found.name.lower()), f"{found.name}=={found.version}"
     return files.rename(folder), pin
+
+
+def _distribution_in(folder: Path) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(path=[str(folder)])), None)

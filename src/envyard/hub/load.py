@@ -13,10 +13,12 @@ import msgspec
 
 from envyard.bridges.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
 from envyard.core.environment import Environment
-from envyard.core.errors import UsageError, suggest
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest
 from envyard.hub.find import Module, find, put_on_path, url_args
 from envyard.hub.requirements import requirements, siblings
+
+_SCALARS = (bool, int, float, int | None, float | None)
 
 _loading_from: list[list[Path]] = []  # lets a module that is being loaded find its siblings by name
 
@@ -72,9 +74,8 @@ def explain(error: BaseException, module: Module) -> UsageError:
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     hint = " List the package under dependencies in the module's pyproject.toml."
     missing = isinstance(error, ModuleNotFoundError)
-    return UsageError(
-        f"{module.name} failed to load: {type(error).__name__}: {error}{where}.{hint * missing}"
-    )
+    cause = f"{type(error).__name__}: {error}{where}"
+    return UsageError(f"{module.name} failed to load: {cause}.{hint * missing}")
 
 
 def _put_on_path(folder: Path) -> None:
@@ -108,8 +109,7 @@ def check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, 
     parameters = inspect.signature(function).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        for key in args.keys() - named.keys():
-            raise UsageError(f'{name} takes no argument "{key}". {suggest(key, named)}')
+        refuse_unknown(args, named, f"{name} takes no argument")
     for key, parameter in named.items():
         if parameter.default is parameter.empty and key not in args:
             raise UsageError(f"""{name} needs the argument "{key}". Give it with -a '{{"{key}": ...}}'.""")
@@ -119,9 +119,7 @@ def check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, 
         return
     for key, value in args.items():
         # "false" is true and "5" * 2 is "55": for these types a wrong value would pass in silence.
-        if hints.get(key) in (bool, int, float, int | None, float | None) and isinstance(
-            value, str | list | dict
-        ):
+        if hints.get(key) in _SCALARS and isinstance(value, str | list | dict):
             try:
                 msgspec.convert(value, hints[key])
             except msgspec.ValidationError as error:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, one_line
 from envyard.hub.venvs import ensure_venv, find_uv, uv_environment
 
 PRIME = "prime==0.18.0"
@@ -15,11 +15,10 @@ class PrimeFailed(UsageError):
     """`said` is all that it printed."""
 
     def __init__(self, command: str, said: str) -> None:
-        gist = " ".join(" ".join(said.splitlines()[-6:]).split())
+        gist = one_line(" ".join(said.splitlines()[-6:]))
         keyless = any(word in said.lower() for word in ("api key", "unauthorized"))
-        super().__init__(
-            f"`prime {command}` failed: {gist}" + " Set PRIME_API_KEY, here or in .env." * keyless
-        )
+        advice = " Set PRIME_API_KEY, here or in .env." if keyless else ""
+        super().__init__(f"`prime {command}` failed: {gist}{advice}")
         self.said = said
 
 

@@ -6,14 +6,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import dumps, loads
+from envyard.core.files import read_object, read_stored, writing_to
+from envyard.core.plain import dumps
 from envyard.hub.find import Module
 from envyard.hub.prime import prime
 
+FORMAT_VERSION = 1
 SLUG = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(@\w[\w.+!-]*)?", re.ASCII)
 _MANIFEST = Path(".prime", "envyard-pull.json")
 
@@ -23,7 +24,7 @@ class Manifest(Struct, frozen=True):
 
     origin: str
     files: dict[str, str]
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
 
 
 def folder_name(slug: str) -> str:
@@ -35,7 +36,7 @@ def folder_name(slug: str) -> str:
 def download(slug: str, folder: Path) -> str:
     """Fill a new folder. Gives the slug with its exact version."""
     prime("env", "pull", slug, "--target", str(folder), cwd=folder.parent)
-    version = loads((folder / ".prime" / ".env-metadata.json").read_bytes())["version"]
+    version = read_object(folder / ".prime" / ".env-metadata.json")["version"]
     return f"{slug.partition('@')[0]}@{version}"
 
 
@@ -57,13 +58,11 @@ def pull(slug: str, target: Path) -> str:
                 f"{target} has local changes, in {', '.join(changed[:10])}. Nothing was written. "
                 "Move them away, or pull into another folder with -o."
             )
-        try:
+        with writing_to(target):
             shutil.copytree(fresh, target, dirs_exist_ok=True)
             for name in before.keys() - after.keys():
                 (target / name).unlink(missing_ok=True)
             (target / _MANIFEST).write_bytes(dumps(Manifest(origin, after)))
-        except OSError as error:
-            raise UsageError(f"Cannot write to {target}: {error}.") from None
     return origin
 
 
@@ -78,8 +77,8 @@ def origin_of(module: Module) -> str | None:
 
 def _read(folder: Path) -> Manifest | None:
     try:
-        manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest)
-    except (OSError, msgspec.DecodeError):
+        manifest = read_stored(folder / _MANIFEST, Manifest, FORMAT_VERSION)
+    except UsageError:
         return None
     inside = all((folder / name).resolve().is_relative_to(folder.resolve()) for name in manifest.files)
     return manifest if inside else None

@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from envyard.core.errors import UsageError
-from envyard.core.plain import dumps, loads
+from envyard.core.errors import UsageError, one_line
+from envyard.core.files import read_object
+from envyard.core.plain import dumps, map_texts
 from envyard.hub.find import Module, canonical
 from envyard.hub.prime import PrimeFailed, prime
+from envyard.hub.records import EDITABLE
 from envyard.hub.requirements import verifiers_api
 
 RUN_FILES = ("metadata.json", "results.jsonl")
@@ -29,15 +31,14 @@ def push_module(copy: Module, public: bool) -> tuple[str, bool]:
         said, is_new = error.said, False
     slug = re.search(r"(?:Created|existing) environment: (\S+/\S+)", said)
     if slug is None:
-        raise UsageError(f"prime did not say where the module went: {' '.join(said.split())[-500:]}")
+        raise UsageError(f"prime did not say where the module went: {one_line(said)[-500:]}")
     return slug[1], is_new
 
 
 def saved_runs(module: Module) -> list[Path]:
     """Its runs that have ended, beside the module or under ./outputs."""
-    files = {
-        f.resolve() for base in (module.root, ".") for f in Path(base).glob("outputs/evals/*/*/metadata.json")
-    }
+    bases = Path(module.root), Path()
+    files = {file.resolve() for base in bases for file in base.glob("outputs/evals/*/*/metadata.json")}
     return sorted(
         file.parent
         for file in files
@@ -55,17 +56,20 @@ def push_run(run: Path, slug: str, public: bool) -> bool:
         return False
     with tempfile.TemporaryDirectory(prefix="envyard-") as scratch:
         shutil.copy(run / "results.jsonl", scratch)
-        shared = {key: value for key, value in metadata.items() if key not in _OF_THIS_MACHINE}
-        Path(scratch, "metadata.json").write_bytes(dumps(shared))
+        Path(scratch, "metadata.json").write_bytes(dumps(_without_paths(metadata)))
         prime("eval", "push", scratch, "--env", slug, *["--public"] * public, cwd=Path(scratch))
     with suppress(OSError):
         (run / _PUSHED).write_bytes(dumps({"format_version": 1, "pushed": pushed | {slug: stamp}}))
     return True
 
 
+def _without_paths(metadata: dict[str, Any]) -> dict[str, Any]:
+    shared = {key: value for key, value in metadata.items() if key not in _OF_THIS_MACHINE}
+    return dict(map_texts(shared, lambda text: EDITABLE if text.endswith(f" {EDITABLE}") else text))
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
-        fields = loads(file.read_bytes())
-    except (OSError, ValueError):
+        return read_object(file)
+    except UsageError:
         return {}
-    return fields if isinstance(fields, dict) else {}

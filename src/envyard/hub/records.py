@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from envyard.core.errors import UsageError
+from envyard.core.files import read_stored
 
 FORMAT_VERSION = 1
 RECORD = "record.json"
+EDITABLE = "(editable)"  # follows the path in the origin of a module that was left in its own folder
 
 
 class Record(Struct, frozen=True):
@@ -31,12 +32,7 @@ def recorded_names() -> list[str]:
 
 def read_record(name: str) -> Record | None:
     file = modules_dir() / name / RECORD
-    if not file.is_file():
-        return None
     try:
-        record = msgspec.json.decode(file.read_bytes(), type=Record)
-    except (OSError, msgspec.DecodeError) as error:
-        raise UsageError(f"{file} cannot be read: {error}. Run `envyard uninstall {name}`.") from None
-    if record.format_version > FORMAT_VERSION:
-        raise UsageError(f"{name} was installed by a newer envyard. Upgrade this one, or install it again.")
-    return record
+        return read_stored(file, Record, FORMAT_VERSION) if file.is_file() else None
+    except UsageError as error:
+        raise UsageError(f"{error} To remove the module: envyard uninstall {name}") from None

@@ -53,9 +53,9 @@ def split_requirement(line: str) -> tuple[str, str]:
 def verifiers_api(module: Module) -> Literal["v0", "v1"] | None:
     """Which of Verifiers' interfaces the module is written for, if any."""
     entry = Path(module.entry).read_bytes()
-    if not any(split_requirement(line)[0] == "verifiers" for line in _declared(module)) and (
-        b"envyard" in entry or not any(_IMPORTS_VERIFIERS.search(f.read_bytes()) for f in module.sources())
-    ):
+    is_listed = any(split_requirement(line)[0] == "verifiers" for line in _declared(module))
+    imports = (_IMPORTS_VERIFIERS.search(file.read_bytes()) for file in module.sources())
+    if not is_listed and (b"envyard" in entry or not any(imports)):
         return None
     return "v1" if b"__all__" in entry and b"load_environment" not in entry else "v0"
 
@@ -83,9 +83,7 @@ def extras() -> dict[str, list[str]]:
 
     try:
         known = metadata.metadata("envyard").get_all("Provides-Extra") or []
-    except (
-        metadata.PackageNotFoundError
-    ):  # a checkout that is only on the path, or the copy that a module carries
+    except metadata.PackageNotFoundError:  # a checkout that is only on the path, or a module's own copy
         file = PACKAGE.parents[1] / "pyproject.toml"
         project = read_toml(file.read_text(encoding="utf-8"), file)["project"] if file.is_file() else {}
         return dict(project.get("optional-dependencies", {}))

@@ -24,12 +24,14 @@ def arguments_of(module: Module) -> list[Argument]:
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef) and node.name == "load_environment":
                 return _of_function(node.args)
-            if isinstance(node, ast.ClassDef) and any(
-                _source(b).endswith("TasksetConfig") for b in node.bases
-            ):
+            if isinstance(node, ast.ClassDef) and _is_a_config(node):
                 fields = (field for field in node.body if isinstance(field, ast.AnnAssign))
                 return [Argument(*map(_source, (f.target, f.annotation, f.value))) for f in fields]
     return []
+
+
+def _is_a_config(node: ast.ClassDef) -> bool:
+    return any(_source(base).endswith("TasksetConfig") for base in node.bases)
 
 
 def _of_function(args: ast.arguments) -> list[Argument]:

@@ -22,8 +22,15 @@ from envyard.hub.requirements import extras, requirements, siblings, split_requi
 from envyard.hub.venvs import NEVER_ENVYARD, run_uv
 
 RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
-_TOP = ("__init__.py", "_version.py", "bridges/__init__.py")
-_PARTS = ("core", "data", "grading", "hub", "policies", "rollout", "runs", "workers", "bridges/verifiers")
+_FILES = (
+    "__init__.py",
+    "_version.py",
+    "bridges/__init__.py",
+    "ui/__init__.py",
+    "ui/progress.py",
+    "ui/text.py",
+)
+_FOLDERS = ("core", "data", "grading", "hub", "policies", "rollout", "runs", "workers", "bridges/verifiers")
 
 
 def copy_module(module: Module, into: Path) -> Module:
@@ -54,10 +61,7 @@ def carry_envyard(copy: Module, resolve: bool = True) -> None:
     if verifiers_api(copy) and not any(b"envyard" in file.read_bytes() for file in copy.sources()):
         return  # Verifiers' own kind goes as it is
     needed = [line for line in requirements(copy) if line not in RUNTIME]
-    parts = [
-        file for part in _PARTS for file in (PACKAGE / part).rglob("*.py") if file.parent.name != "templates"
-    ]
-    _copy([*(PACKAGE / name for name in _TOP), *parts], PACKAGE, carried / "src/envyard")
+    _copy(_part_that_plays(), PACKAGE, carried / "src/envyard")
     _write_toml(carried / "pyproject.toml", {"project": {"optional-dependencies": extras()}})
     private = f"_{copy.top.stem}{CARRIED}"
     (carried / "path.pth").write_text(f"{private}/src\n", encoding="utf-8")
@@ -98,12 +102,16 @@ def install_into(module: Module, python: str) -> None:
         run_uv(failure, Path(scratch), "pip", "install", "--python", str(target), *fresh, "--", copy.root)
 
 
+def _part_that_plays() -> list[Path]:
+    files = [file for folder in _FOLDERS for file in (PACKAGE / folder).rglob("*.py")]
+    return [PACKAGE / name for name in _FILES] + [file for file in files if file.parent.name != "templates"]
+
+
 def _shipped(copy: Module) -> list[Path]:
     """The code, and the data folders beside it."""
     left = re.compile(rf"tests?|test_.*|conftest\.py|setup\.py|docs|README\.md|pyproject\.toml|{CARRIED}")
-    return sorted(
-        path for path in copy.top.parent.iterdir() if path == copy.top or not left.fullmatch(path.name)
-    )
+    beside = copy.top.parent.iterdir()
+    return sorted(path for path in beside if path == copy.top or not left.fullmatch(path.name))
 
 
 def _fits_beside_verifiers(needed: list[str]) -> bool:
@@ -114,9 +122,8 @@ def _fits_beside_verifiers(needed: list[str]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
         for release in ("0.3.1", "0.4.0"):
-            Path(scratch, "in.txt").write_text(
-                "\n".join([*needed, f"verifiers=={release}"]), encoding="utf-8"
-            )
+            together = "\n".join([*needed, f"verifiers=={release}"])
+            Path(scratch, "in.txt").write_text(together, encoding="utf-8")
             try:
                 run_uv("The requirements could not be resolved", Path(scratch), *command, *files)
             except UsageError as error:

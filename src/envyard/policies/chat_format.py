@@ -58,9 +58,8 @@ class ChatFormat:
 
     @cached_property
     def _handles_system(self) -> bool:
-        return "probe_0" in self._try(
-            [{"role": "system", "content": "probe_0"}, {"role": "user", "content": "?"}]
-        )
+        history = [{"role": "system", "content": "probe_0"}, {"role": "user", "content": "?"}]
+        return "probe_0" in self._try(history)
 
     @cached_property
     def _handles_tools(self) -> bool:
@@ -80,9 +79,8 @@ def read_reply(text: str, tools: Tools | None, turn: int) -> Message:
     if not tools or not (calls := [_read_call(block) for block in _CALL.findall(spoken)]):
         return as_assistant(text)
     before, _, after = text.rpartition(spoken)
-    return as_assistant(
-        {"content": (before + _CALL.sub("", spoken) + after).strip(), "tool_calls": calls}, turn
-    )
+    content = (before + _CALL.sub("", spoken) + after).strip()
+    return as_assistant({"content": content, "tool_calls": calls}, turn)
 
 
 def _read_call(block: str) -> dict[str, Any]:

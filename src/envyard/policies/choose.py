@@ -4,6 +4,7 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
+from envyard.core.defaults import KEY_VAR, RETRIES
 from envyard.core.errors import UsageError
 from envyard.policies.base import Policy
 from envyard.policies.human import HumanPolicy
@@ -11,8 +12,6 @@ from envyard.policies.scripted import OraclePolicy
 
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 OPENAI_URL = "https://api.openai.com/v1"
-DEFAULT_KEY_VAR = "OPENAI_API_KEY"
-DEFAULT_RETRIES = 5
 
 
 def default_model() -> str:
@@ -39,7 +38,7 @@ def choose_policy(
     base_url: str | None = None,
     api_key_var: str | None = None,
     sampling: dict[str, Any] | None = None,
-    retries: int = DEFAULT_RETRIES,
+    retries: int = RETRIES,
     timeout: float | None = None,
 ) -> Policy:
     url = endpoint_for(model, base_url)
@@ -51,7 +50,7 @@ def choose_policy(
         from envyard.policies.local import LocalPolicy
 
         return LocalPolicy(model.removeprefix("local:"), sampling or {})
-    variable = api_key_var or DEFAULT_KEY_VAR
+    variable = api_key_var or KEY_VAR
     key = os.environ.get(variable, "").strip()
     if not variable.isidentifier():
         raise UsageError(

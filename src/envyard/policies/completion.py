@@ -61,9 +61,8 @@ class Completion:
             "reasoning": "".join(self._reasoning),
             "tool_calls": self._calls,
         }
-        usage = Usage(
-            int(self._usage.get("prompt_tokens") or 0), int(self._usage.get("completion_tokens") or 0)
-        )
+        used = self._usage
+        usage = Usage(int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0))
         return Reply(as_assistant(said, turn), str(self._finish_reason or "stop"), usage)
 
     def _read(self, data: bytes) -> None:
@@ -75,9 +74,8 @@ class Completion:
             for choice in (event.get("choices") or ())[:1]:
                 self._finish_reason = choice.get("finish_reason") or self._finish_reason
                 part = choice.get("delta") or choice.get("message")
-                self._has_choice |= (
-                    part is not None or "delta" in choice or choice.get("finish_reason") == "content_filter"
-                )
+                is_withheld = choice.get("finish_reason") == "content_filter"
+                self._has_choice |= part is not None or "delta" in choice or is_withheld
                 if part:
                     self._add(part, whole=not choice.get("delta"))
         except (ValueError, AttributeError, TypeError, KeyError):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from random import Random
 from time import monotonic
 from typing import Any
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from envyard.core.errors import UsageError, require
 from envyard.core.messages import count_turns
 from envyard.core.plain import dumps
+from envyard.core.sockets import allow_open_files
 from envyard.core.types import Reply
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.policies.completion import Completion
@@ -122,7 +122,7 @@ class EndpointPolicy(Policy):
         return reply
 
     def _connect(self) -> Any:
-        _allow_many_sockets()
+        allow_open_files(65_536)
         silence = self._timeout or DEFAULT_TIMEOUT
         self._session = aiohttp.ClientSession(
             headers=self._headers,
@@ -171,9 +171,8 @@ class EndpointPolicy(Policy):
             self._outage_began = now if self._given_up == 1 else self._outage_began
             if self._given_up >= _OUTAGE[0] and now - self._outage_began > _OUTAGE[1]:
                 raise UsageError(f"{self._where} has failed {self._given_up} requests in a row ({what}).")
-            raise EndpointError(
-                f"Gave up after {failures} {'try' if failures == 1 else 'tries'}: {what}"
-            ) from None
+            tries = "1 try" if failures == 1 else f"{failures} tries"
+            raise EndpointError(f"Gave up after {tries}: {what}") from None
         backoff = min(30.0, 0.5 * 2.0 ** min(failures - 1, 6)) * self._jitter.uniform(0.5, 1.0)
         wait = backoff if asked is None else asked + backoff / 4
         self._unnoticed += 1
@@ -220,17 +219,6 @@ class EndpointPolicy(Policy):
     def _safe(self, cause: object) -> str:
         text = str(cause).replace(str(self._url), self._where)
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
-
-def _allow_many_sockets() -> None:
-    """The usual soft limit, 256 or 1,024 open files, is less than a large -c needs."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _proxy_for(scheme: str, host: str) -> str | None:

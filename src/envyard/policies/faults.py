@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from envyard.core.errors import InfraError
+from envyard.core.errors import InfraError, one_line
 from envyard.core.plain import dumps, loads
 
 
@@ -77,7 +77,7 @@ class Refusal(Exception):
         self.retry_after = _retry_after(headers or {})
         # Gateways wrap the provider's words in their own, so search all of it.
         self.text = (error if isinstance(error, str) else dumps(error).decode())[:4000]
-        super().__init__(f"HTTP {status}: " * bool(status) + " ".join(str(said).split())[:500])
+        super().__init__(f"HTTP {status}: " * bool(status) + one_line(said, 500))
 
     @property
     def kind(self) -> Kind:

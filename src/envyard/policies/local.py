@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from envyard.core.errors import UsageError, suggest
+from envyard.core.errors import refuse_unknown
 from envyard.core.threads import in_background
 from envyard.core.types import Reply
 from envyard.policies.base import Policy, Request
@@ -21,15 +21,8 @@ log = logging.getLogger("envyard")
 
 DEFAULT_MAX_TOKENS = 512
 _SETTINGS = (
-    "max_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "repetition_penalty",
-    "stop",
-    "max_completion_tokens",
-    "chat_template_kwargs",
+    *("max_tokens", "max_completion_tokens", "stop", "chat_template_kwargs"),
+    *("temperature", "top_p", "top_k", "min_p", "repetition_penalty"),
 )
 _GATHER = 0.02  # seconds to wait for other episodes' requests to join a batch
 
@@ -37,8 +30,7 @@ _GATHER = 0.02  # seconds to wait for other episodes' requests to join a batch
 class LocalPolicy(Policy):
     def __init__(self, name: str, sampling: dict[str, Any]) -> None:
         super().__init__()
-        for key in sampling.keys() - _SETTINGS:
-            raise UsageError(f'A local model takes no sampling setting "{key}". {suggest(key, _SETTINGS)}')
+        refuse_unknown(sampling, _SETTINGS, "A local model takes no sampling setting")
         self._name = os.path.expanduser(name)
         self._sampling = sampling
         self._max_tokens = sampling.get("max_tokens") or sampling.get("max_completion_tokens")

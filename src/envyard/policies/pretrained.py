@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from envyard.core.errors import UsageError, require
+from envyard.core.errors import UsageError, one_line, require
 
 
 def best_device() -> str:
@@ -23,9 +23,8 @@ def load_tokenizer(name: str) -> Any:
 
 def load_model(name: str, dtype: str, **options: Any) -> Any:
     with _loading(name) as transformers:
-        return transformers.AutoModelForCausalLM.from_pretrained(
-            name, **{"dtype": dtype, "trust_remote_code": False, **options}
-        )
+        options = {"dtype": dtype, "trust_remote_code": False, **options}
+        return transformers.AutoModelForCausalLM.from_pretrained(name, **options)
 
 
 def context_length(model: Any) -> int:
@@ -44,5 +43,5 @@ def _loading(name: str) -> Iterator[Any]:
     except Exception as error:
         raise UsageError(
             f'The model "{name}" is not a model\'s folder, and could not be loaded from the '
-            f"Hugging Face hub or its cache ({' '.join(str(error).split())[:300]})"
+            f"Hugging Face hub or its cache ({one_line(error, 300)})"
         ) from error

@@ -58,11 +58,8 @@ class ReplayPolicy(Policy):
         if len(self._replies) != len(turns) or number == len(turns):
             raise ReplayDiverged("The episode has other turns than the recording.")
         shown = self._shown[number][-len(request.messages) :]
-        if (
-            shown
-            and dumps(request.messages[-len(shown) :]) != dumps(shown)
-            and (number or not self._any_opening)
-        ):
+        must_match = shown and (number or not self._any_opening)
+        if must_match and dumps(request.messages[-len(shown) :]) != dumps(shown):
             raise ReplayDiverged(f"The observation before turn {number + 1} is not the recorded one.")
         self._turn += 1
         return Reply(self._replies[number], turns[number].finish_reason, turns[number].usage)

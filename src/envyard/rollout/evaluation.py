@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import os
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, closing, nullcontext
 from pathlib import Path
-from shlex import quote
 from time import monotonic
 
 from envyard.core.environment import Environment
@@ -25,9 +24,9 @@ from envyard.rollout.scheduler import Scheduler, summarize
 from envyard.rollout.sources import Adaptive, InOrder
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
-from envyard.runs.run import Run, RunStopped
+from envyard.runs.run import Run, RunStopped, examples_from, how_to_resume
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder, check_unused, read_metadata, writing_to
+from envyard.runs.store import RunFolder, check_unused, read_metadata
 from envyard.runs.summary import Summary, Tally
 from envyard.ui.progress import show_progress
 from envyard.workers.calls import EnvError
@@ -75,8 +74,7 @@ class Evaluation:
         chosen = self._options.get("output_dir")
         if self._options.get("save") is not False:
             self._path = Path(chosen or settings.default_folder(self._run, module)).expanduser()
-            with writing_to(self._path):
-                check_unused(self._path)
+            check_unused(self._path)
         elif chosen is not None:
             raise UsageError("-o names a folder to save the run in, but --no-save is given.")
         return module
@@ -90,9 +88,7 @@ class Evaluation:
         self._plan = Plan(run, self._folder)
         if was.has_eval_runner:
             if not was.summary or not was.summary.is_complete or run != was:
-                raise UsageError(
-                    "This run was made by the environment's eval_runner, so it cannot be resumed."
-                )
+                raise UsageError("A run that the environment's eval_runner made cannot be resumed.")
             return Run(was.summary, path)
         asks_for_more = any(getattr(run, name) != getattr(was, name) for name in _RESHAPING)
         if asks_for_more or not was.summary or not was.summary.is_complete or not self._plan.is_finished():
@@ -102,9 +98,7 @@ class Evaluation:
         return Run(was.summary, path, sample)
 
     def _lock(self, path: Path, new: bool) -> RunFolder:
-        folder = RunFolder(path, new)
-        self._stack.callback(folder.close)
-        return folder
+        return self._stack.enter_context(closing(RunFolder(path, new)))
 
     async def _open(self, module: Module | None) -> tuple[AnyHandle, Policy]:
         """Everything that can be refused is tried before anything is written."""
@@ -129,9 +123,7 @@ class Evaluation:
         await policy.start()
         if self._path:
             self._folder = self._folder or self._lock(self._path, new=True)
-            self._folder.secrets = secrets
-            run.summary = None
-            self._folder.write_metadata(run)
+            self._folder.begin(run, secrets)
             env_log.save_in(self._path)
         return handle, policy
 
@@ -150,9 +142,8 @@ class Evaluation:
             return FunctionPolicy(self._model)
         folder = os.path.join(run.cwd, run.model.removeprefix("local:"))
         model = f"local:{folder}" if run.model.startswith("local:") and os.path.isdir(folder) else run.model
-        return choose_policy(
-            model, run.base_url, run.api_key_var, run.sampling_args, run.retries, run.timeout
-        )
+        patience = run.retries, run.timeout
+        return choose_policy(model, run.base_url, run.api_key_var, run.sampling_args, *patience)
 
     async def _play(self, handle: AnyHandle, policy: Policy) -> Run:
         run, about = self._run, handle.description
@@ -171,14 +162,13 @@ class Evaluation:
         except BaseException:
             self._conclude(tally.summary(), began, stopped=True)
             if self._path:
-                log.warning("To go on: envyard eval --resume %s", quote(str(self._path)))
+                log.warning("%s", how_to_resume("eval", self._path))
             raise
         result = self._conclude(await summarize(self._tally, handle), began, stopped=False)
         if run.metric and tally.scored and run.metric not in result.summary.avg_metrics:
             hint = suggest(run.metric, result.summary.avg_metrics)
-            raise RunStopped(
-                f'No rollout has the metric "{run.metric}". {hint} Name another with --metric.', result
-            )
+            why = f'No rollout has the metric "{run.metric}". {hint} Name another with --metric.'
+            raise RunStopped(why, result)
         return result
 
     async def _play_own(self, handle: AnyHandle, policy: Policy) -> Run:
@@ -208,13 +198,11 @@ class Evaluation:
         self._run.tools = (tally.sample and tally.sample.tool_defs) or None
         if self._unsaved:
             self._unsaved.sort(key=lambda rollout: (rollout.example_id, rollout.rollout_index))
-        shown = [rollout and self._secrets.without(rollout) for rollout in (tally.sample, tally.first_error)]
-        result = Run(summary, self._path, shown[0], shown[1], self._unsaved)
+        result = Run(summary, self._path, *examples_from(tally, self._secrets), self._unsaved)
         if self._folder:
             try:
                 self._source.save(self._folder.path)
-                self._folder.tidy()
-                self._folder.write_metadata(self._run)
+                self._folder.finish(self._run)
             except UsageError as error:
                 if not stopped:  # else this is the same full disk, and the first reason is the better one
                     raise RunStopped(str(error), result) from None

@@ -11,7 +11,7 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant
 from envyard.core.plain import plain
 from envyard.core.referee import Referee
-from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task
+from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, rollout_of
 from envyard.rollout.blocking import wait_for
 
 
@@ -32,23 +32,24 @@ class Game:
             )
         self._env, self._task = env, task
         self._referee = Referee(env, task)
+        self._opening = self._latest = Step()
 
     @property
     def messages(self) -> list[Message]:
-        """The conversation so far."""
-        return self._referee.transcript.prompt + self._referee.transcript.completion
+        """What a model is shown now: the conversation so far, or the environment's window on it."""
+        return self._referee.transcript.shown_after(self._latest)
 
     def reset(self) -> Step:
         self.close()
         self._referee = Referee(self._env, convert(plain(self._task), Task))
-        opening = self._run(self._referee.reset())
-        self._tools = opening.tools
-        return opening
+        self._opening = self._latest = self._run(self._referee.reset())
+        return self._opening
 
     def step(self, reply: str | Message, finish_reason: str = "stop") -> Step:
         """Play a turn. Pass `finish_reason="length"` for a reply that was cut off."""
         message = as_assistant(reply, len(self._referee.transcript.turns))
-        return self._run(self._referee.step(Reply(message, finish_reason)))
+        self._latest = self._run(self._referee.step(Reply(message, finish_reason)))
+        return self._latest
 
     def oracle(self) -> Message:
         """What the environment's reference player would say now."""
@@ -59,7 +60,7 @@ class Game:
 
     def rollout(self) -> Rollout:
         """Score the episode, and give its record."""
-        return Rollout.of(self._task, self._referee.transcript, self.score(), self._tools)
+        return rollout_of(self._task, self._referee.transcript, self.score(), self._opening.tools)
 
     def close(self) -> None:
         self._run(self._referee.close())

@@ -4,7 +4,19 @@ from time import perf_counter
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Failure, Reply, Rollout, Score, Span, Step, Task, Timing, Transcript
+from envyard.core.types import (
+    Failure,
+    LiveTranscript,
+    Reply,
+    Rollout,
+    Score,
+    Span,
+    Step,
+    Task,
+    Timing,
+    failure_of,
+    rollout_of,
+)
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.calls import EnvError
 from envyard.workers.handle import Handle
@@ -19,7 +31,7 @@ class Play:
 
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
-        self.transcript = Transcript(task.prompt)
+        self.transcript = LiveTranscript(task.prompt)
         self.score: Score | None = None
         self.error: Failure | None = None
         self._about = handle.description
@@ -35,7 +47,7 @@ class Play:
         except UsageError:
             raise
         except Exception as error:
-            self.error = error.failure if isinstance(error, EnvError) else Failure.of(error)
+            self.error = error.failure if isinstance(error, EnvError) else failure_of(error)
             self.transcript.stop_condition = self.transcript.stop_condition or "error"
         finally:
             self.close()
@@ -44,20 +56,12 @@ class Play:
     async def _converse(self, policy: Policy, seed: int | None) -> str | None:
         """Play to the end. Gives the reason if that was not the episode's own."""
         step = await self.reset()
-        transcript = self.transcript
+        tools, oracle = step.tools, self._session.oracle
         while not step.done:
-            turn = len(transcript.turns)
-            messages = step.context or transcript.prompt + transcript.completion
+            turn, messages = len(self.transcript.turns), self.transcript.shown_after(step)
             # One seed for every turn would draw the same noise each time.
             turn_seed = derive_seed(seed, turn) if turn and seed is not None else seed
-            request = Request(
-                messages,
-                self._opening.tools,
-                step.prefill,
-                turn_seed,
-                self._session.oracle,
-                bool(step.context),
-            )
+            request = Request(messages, tools, step.prefill, turn_seed, oracle, is_window=bool(step.context))
             try:
                 reply = await self._ask(policy, request)
             except ContextOverflow:
@@ -76,7 +80,7 @@ class Play:
 
     async def reset(self) -> Step:
         self._opening = await self._session.reset()
-        self.transcript = Transcript(self._opening.messages)
+        self.transcript = LiveTranscript(self._opening.messages)
         return self._opening
 
     async def step(self, reply: Reply) -> Step:
@@ -117,7 +121,7 @@ class Play:
         return self.score
 
     def record(self, example_id: int, rollout_index: int) -> Rollout:
-        rollout = Rollout.of(self.task, self.transcript, self.score, self._opening.tools)
+        rollout = rollout_of(self.task, self.transcript, self.score, self._opening.tools)
         rollout.example_id, rollout.rollout_index, rollout.error = example_id, rollout_index, self.error
         waited = self._model_seconds
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))

@@ -35,8 +35,7 @@ async def open_environment(
     if source is not None:
         return await open_one(source, run.env_args)
     try:
-        return MixedHandle(
-            {label: await open_one(find(m.name), m.args) for label, m in run.mix.items()}, run.mix
-        )
+        handles = {label: await open_one(find(m.name), m.args) for label, m in run.mix.items()}
+        return MixedHandle(handles, run.mix)
     except NeedsVenv as error:  # one process cannot move into several venvs
         raise UsageError(str(error)) from None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypedDict
 
 from envyard.core.environment import Environment
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import plain
 from envyard.core.types import Message
 from envyard.runs.metadata import Metadata
@@ -89,8 +89,7 @@ def check_number(name: str, value: Any, label: str | None = None) -> None:
 
 def given_fields(model: ModelLike | None, options: Options) -> dict[str, Any]:
     """The fields of `Metadata` that the user set."""
-    for name in options.keys() - Options.__annotations__.keys():
-        raise UsageError.unknown("option", name, Options.__annotations__)
+    refuse_unknown(options, Options.__annotations__, "There is no option")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name in ("env_args", "sampling_args"):
         if not isinstance(given.get(name, {}), dict):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from itertools import groupby
 from pathlib import Path
 from time import monotonic
@@ -21,11 +21,12 @@ from envyard.rollout.options import load_dotenv
 from envyard.rollout.scheduler import summarize, together
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
-from envyard.runs.run import Run
+from envyard.runs.run import Run, examples_from
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder, check_unused, read_metadata, read_rollouts, writing_to
+from envyard.runs.store import RunFolder, check_unused, read_metadata, read_rollouts
 from envyard.runs.summary import Tally
 from envyard.workers.calls import EnvError
+from envyard.workers.handle import Handle
 from envyard.workers.mixed import AnyHandle
 
 
@@ -46,12 +47,10 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
         raise UsageError("-a is for one module, and this run is of a mix.")
     run.env_args |= args
     module = settings.find_again(run, None)
-    run = settings.begun(
-        replace(run, ray=None, rescored_from=str(path.absolute()), tasks_digest=None, time=0.0), module
-    )
+    run = replace(run, ray=None, rescored_from=str(path.absolute()), tasks_digest=None, time=0.0)
+    run = settings.begun(run, module)
     output = output or settings.default_folder(run, module)
-    with writing_to(output):
-        check_unused(output)
+    check_unused(output)
     secrets = Secrets.of(run)
     env_log, began = EnvLog(secrets, keep=True), monotonic()
     changes: list[Change] = []
@@ -59,14 +58,11 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
         handle = await open_environment(run, module, stack, env_log.write)
         about = handle.description
         if not all(each.single_turn or each.deterministic for each in about.members.values() or [about]):
-            raise UsageError(
-                f"{run.env_id} has many turns and is not deterministic, so it is never replayed."
-            )
+            raise UsageError(f"{run.env_id} is never replayed: it has many turns, and is not deterministic.")
         tasks = await _todays_tasks(handle, run, saved)
-        folder = RunFolder(output, new=True)
-        stack.callback(folder.close)
-        folder.secrets, run.summary, run.has_group_rewards = secrets, None, about.has_group_rewards
-        folder.write_metadata(run)
+        run.has_group_rewards = about.has_group_rewards
+        folder = stack.enter_context(closing(RunFolder(output, new=True)))
+        folder.begin(run, secrets)
         env_log.save_in(output)
         tally = Tally(run.num_examples or 0, run.rollouts_per_example, run.metric, about)
         groups = (list(group) for _, group in groupby(saved, lambda rollout: rollout.example_id))
@@ -82,10 +78,9 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
         await together(replayer() for _ in range(run.concurrency))
         summary = await summarize(tally, handle)
         run.conclude(summary, monotonic() - began)
-        folder.tidy()
-        folder.write_metadata(run)
-    shown = [rollout and secrets.without(rollout) for rollout in (tally.sample, tally.first_error)]
-    return Run(summary, output, shown[0], shown[1]), sorted(changes, key=lambda change: change[:2])
+        folder.finish(run)
+    changes.sort(key=lambda change: change[:2])
+    return Run(summary, output, *examples_from(tally, secrets)), changes
 
 
 def _change(old: Rollout, new: Rollout) -> Iterator[Change]:
@@ -118,39 +113,28 @@ async def _todays_tasks(handle: AnyHandle, run: Metadata, saved: list[Rollout]) 
 
 async def _replay(handle: AnyHandle, task: Task, group: list[Rollout]) -> list[Rollout]:
     """A rollout that was never played to its end keeps its error."""
-    plays = {}
-    for old in group:
-        if old.stop_condition != "error":
-            serving = handle.serving(task)
-            play = plays[old.rollout_index] = Play(serving, task)
-            await play.run(ReplayPolicy(old, any_opening=serving.description.single_turn))
-            ends_alike = dumps(play.transcript.completion) == dumps(old.completion)
-            if (
-                play.score
-                and not ends_alike
-                and "forfeit" not in (old.stop_condition, play.transcript.stop_condition)
-            ):
-                play.score, play.error = (
-                    None,
-                    Failure(ReplayDiverged.__name__, "It ends otherwise than recorded."),
-                )
+    played = (old for old in group if old.stop_condition != "error")
+    plays = {old.rollout_index: await _play_again(handle.serving(task), task, old) for old in played}
     if plays and handle.description.has_group_rewards:
         await score_group(handle.serving(task), list(plays.values()))
     return [_record(old, plays[old.rollout_index]) if old.rollout_index in plays else old for old in group]
+
+
+async def _play_again(handle: Handle, task: Task, old: Rollout) -> Play:
+    play = Play(handle, task)
+    await play.run(ReplayPolicy(old, any_opening=handle.description.single_turn))
+    forfeited = "forfeit" in (old.stop_condition, play.transcript.stop_condition)
+    if play.score and not forfeited and dumps(play.transcript.completion) != dumps(old.completion):
+        play.score, play.error = None, Failure(ReplayDiverged.__name__, "It ends otherwise than recorded.")
+    return play
 
 
 def _record(old: Rollout, play: Play) -> Rollout:
     new = play.record(old.example_id, old.rollout_index)
     stop_on_bad_input(new.error)
     if new.error and new.error.error == ReplayDiverged.__name__:  # the model might have acted otherwise
-        return replace(
-            old,
-            reward=None,
-            metrics={},
-            notes={"diverged": new.error.message},
-            error=new.error,
-            is_completed=False,
-        )
+        notes = {"diverged": new.error.message}
+        return replace(old, reward=None, metrics={}, notes=notes, error=new.error, is_completed=False)
     if dumps(new.prompt) != dumps(old.prompt):
         new.notes = new.notes | {"diverged": "Today's prompt is not the one that the model saw."}
         new.prompt, new.task_prompt = old.prompt, play.task.prompt

@@ -27,9 +27,8 @@ class Plan:
             lines = {i: self.index[task, i] for i in everyone if (task, i) in self.index}
             wanted = [i for i in everyone if i not in lines or not lines[i].scored]
             # A group's rewards belong together only if its lines were written together.
-            if self._run.has_group_rewards and (
-                wanted or any(a.end != b.start for a, b in pairwise(lines.values()))
-            ):
+            apart = (a.end != b.start for a, b in pairwise(lines.values()))
+            if self._run.has_group_rewards and (wanted or any(apart)):
                 wanted = everyone
             yield task, lines, wanted
 
@@ -38,9 +37,8 @@ class Plan:
 
     def kept(self) -> Iterator[Rollout]:
         if self._folder and self.index:
-            lines = (
-                line for _, saved, wanted in self._tasks() for i, line in saved.items() if i not in wanted
-            )
+            tasks = self._tasks()
+            lines = (line for _, saved, wanted in tasks for i, line in saved.items() if i not in wanted)
             yield from self._folder.read(lines)
 
     def saved(self) -> Iterator[Rollout]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envyard.core.plain import derive_seed
-from envyard.core.types import Rollout, T, Task, stop_on_bad_input
+from envyard.core.types import Rollout, T, Task, never_played, stop_on_bad_input
 from envyard.policies.base import Policy
 from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
@@ -71,11 +71,7 @@ class Scheduler:
             async with group.lock:
                 task = group.task = group.task or await self.fetch(group.index)
         except EnvError as error:
-            return [
-                Rollout(
-                    example_id=group.index, rollout_index=index, error=error.failure, stop_condition="error"
-                )
-            ]
+            return [never_played(group.index, index, error.failure)]
         play = await self._play(task, group, index)
         if not self.handle.description.has_group_rewards:
             return [play.record(group.index, index)]

@@ -1,18 +1,18 @@
 """Which task a run's n-th group plays: the split's n-th, or the curriculum's n-th draw."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from msgspec.structs import replace
 
-from envyard.core.curriculum import Curriculum, Draw
+from envyard.core.curriculum import Draw, NumberedCurriculum
 from envyard.core.plain import derive_seed
 from envyard.core.types import Rollout, Task
 from envyard.runs.metadata import Metadata
-from envyard.runs.store import writing_to
 from envyard.workers.mixed import AnyHandle
 
 _STATE = "curriculum.json"
@@ -43,25 +43,20 @@ class InOrder:
 class Adaptive(InOrder):
     """A curriculum's draws. An environment without levels takes part at its one difficulty."""
 
-    def __init__(self, handle: AnyHandle, run: Metadata) -> None:
+    def __init__(self, handle: AnyHandle, run: Metadata, rule: Mapping[str, Any] | None = None) -> None:
+        """`rule` overrides the environments' own settings."""
         super().__init__(handle, run)
         self._keys = {part or run.env_id: part for part in handle.description.parts}
-        self._parts = {name: handle.description.parts[key] for name, key in self._keys.items()}
-        start = {} if run.difficulty is None else {"initial_difficulty": run.difficulty}
-        rules = {
-            n: p.curriculum | start if p.has_levels else {"max_difficulty": 0} for n, p in self._parts.items()
-        }
-        self._curriculum = Curriculum(
-            {n: part.weight for n, part in self._parts.items()}, run.seed or 0, rules
-        )
+        self._parts = parts = {name: handle.description.parts[key] for name, key in self._keys.items()}
+        rule = dict(rule or {}) | ({} if run.difficulty is None else {"initial_difficulty": run.difficulty})
+        rules = {n: p.curriculum | rule if p.has_levels else {"max_difficulty": 0} for n, p in parts.items()}
+        self._curriculum = NumberedCurriculum({n: p.weight for n, p in parts.items()}, run.seed or 0, rules)
         self._sizes: dict[str, int | None] = {}
         self._played_at: dict[int, int] = {}  # the difficulty of each draw that the saved run has a line for
         self._outcomes: dict[int, dict[int, float | None]] = {}
 
     def _draw(self, number: int) -> Draw:
-        while self._curriculum.drawn <= number:
-            self._curriculum.draw()
-        draw = self._curriculum.draw_at(number)
+        draw = self._curriculum.draw_number(number)
         return replace(draw, difficulty=self._played_at.get(number, draw.difficulty))
 
     async def task(self, index: int) -> Task:
@@ -78,9 +73,8 @@ class Adaptive(InOrder):
         outcomes = self._outcomes.setdefault(rollout.example_id, {})
         outcomes[rollout.rollout_index] = self._handle.description.passes(rollout, self._run.metric)
         if len(outcomes) == self._run.rollouts_per_example:
-            self._curriculum.report(
-                self._draw(rollout.example_id), list(self._outcomes.pop(rollout.example_id).values())
-            )
+            del self._outcomes[rollout.example_id]
+            self._curriculum.report(self._draw(rollout.example_id), list(outcomes.values()))
 
     @property
     def drawn(self) -> int:
@@ -104,13 +98,10 @@ class Adaptive(InOrder):
             self.observe(rollout)
 
     def save(self, folder: Path) -> None:
-        with writing_to(folder / _STATE):
-            self._curriculum.save_state(folder / _STATE)
+        self._curriculum.save_state(folder / _STATE)
 
     def levels(self) -> dict[str, int]:
-        return {
-            name: level for name, level in self._curriculum.levels.items() if self._parts[name].has_levels
-        }
+        return {name: top for name, top in self._curriculum.levels.items() if self._parts[name].has_levels}
 
 
 class Shuffled(Adaptive):

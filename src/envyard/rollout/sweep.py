@@ -17,6 +17,7 @@ from envyard.workers.connect import NeedsVenv
 log = logging.getLogger("envyard")
 
 _KEYS = ["env", "model", *(Options.__annotations__.keys() - {"save", "output_dir", "resume", "progress"})]
+_TEXTS = ("model", "base_url", "api_key_var", "split", "metric")
 _IDENTITY = (*settings.MEASURED, "env_id", "mix", "num_examples", "rollouts_per_example", "metric")
 
 
@@ -44,9 +45,8 @@ async def sweep(config: Path, overrides: dict[str, Any], output: Path | None) ->
         except NeedsVenv:
             raise
         except UsageError as error:
-            results.append(
-                Result(point.varied, error.run if isinstance(error, RunStopped) else None, str(error))
-            )
+            so_far = error.run if isinstance(error, RunStopped) else None
+            results.append(Result(point.varied, so_far, str(error)))
     return results
 
 
@@ -54,9 +54,7 @@ def _split(point: Point) -> tuple[str, str | None, Options]:
     options = dict(point.settings)
     env, model = options.pop("env"), options.pop("model", None)
     for name, value in {"model": model, **options}.items():
-        if name in ("model", "base_url", "api_key_var", "split", "metric") and not isinstance(
-            value, str | None
-        ):
+        if name in _TEXTS and not isinstance(value, str | None):
             raise UsageError(f"{name} must be text, but is {value!r}.")
     if not isinstance(options.get("adaptive", False), bool):
         raise UsageError(f"adaptive must be true or false, but is {options['adaptive']!r}.")

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from envyard.core.errors import UsageError
+from envyard.core.files import read_object
 from envyard.core.plain import loads
 from envyard.core.types import Rollout
 from envyard.runs.curves import SETTINGS
@@ -57,29 +58,21 @@ def _run_folders(path: Path) -> Iterator[Path]:
 def _listing(path: Path) -> Listing:
     name = path.resolve().name
     if (path / TRACES).exists():
-        fields = _fields(path / TRACES_SETTINGS) if (path / TRACES_SETTINGS).exists() else {}
+        fields = read_object(path / TRACES_SETTINGS) if (path / TRACES_SETTINGS).exists() else {}
         match fields:
             case {"env": {"taskset": {"id": str(env)}}}:
                 pass
             case _:
                 env = name.partition("--")[0]
-        return Listing(
-            path, env, str(fields.get("model", "?")), name, TRACES, lambda b: from_episode(loads(b))
-        )
-    fields = _fields(path / METADATA)
+        model = str(fields.get("model", "?"))
+        return Listing(path, env, model, name, TRACES, lambda line: from_episode(loads(line)))
+    fields = read_object(path / METADATA)
     if "format_version" not in fields:
-        env, model = fields.get("env_id") or fields.get("env") or "?", fields.get("model", "?")
-        return Listing(path, str(env), str(model), name, RESULTS, lambda line: from_result(loads(line)))
+        env, model = str(fields.get("env_id") or fields.get("env") or "?"), str(fields.get("model", "?"))
+        return Listing(path, env, model, name, RESULTS, lambda line: from_result(loads(line)))
     run, decode = read_metadata(path), msgspec.json.Decoder(Rollout).decode
     listing = Listing(path, run.env_id, run.model, name, RESULTS, decode, False, run.summary)
     if ((training := path.resolve().parent.parent) / SETTINGS).exists():
         name = f"{path.resolve().parent.name}/{name}"
         return listing._replace(model=f"training {training.name}", name=name, training=training)
     return listing
-
-
-def _fields(file: Path) -> dict[str, Any]:
-    try:
-        return msgspec.convert(loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf")), dict[str, Any])
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{file} cannot be read: {error}.") from None

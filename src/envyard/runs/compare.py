@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from msgspec import Struct
 
 from envyard.core.errors import UsageError, suggest
+from envyard.core.types import value_of
 from envyard.runs.stats import t_critical, t_tail
 from envyard.runs.store import read_metadata, read_rollouts
 
@@ -49,7 +50,7 @@ def _task_means(path: Path, name: str, metric: str | None, left_out: list[str]) 
     rollouts = read_rollouts(path)
     values = defaultdict(list)
     for rollout in rollouts:
-        if (value := rollout.value_of(metric)) is not None:
+        if (value := value_of(rollout, metric)) is not None:
             values[rollout.task_id].append(value)
     if metric and not values:
         known = {name for rollout in rollouts for name in rollout.metrics}
@@ -88,9 +89,7 @@ def compare_means(a: dict[str, float], b: dict[str, float], left_out: list[str])
         if p_value is not None and abs(diff) > 1e-12:
             enough_that_differ = 6 * len(diffs) / sum(map(bool, diffs))
             needed = math.ceil(max((_POWER * stdev(diffs) / diff) ** 2, enough_that_differ, len(diffs) + 1))
-            verdict += (
-                f" If the difference is real and of this size, it would take about {needed:,} tasks to show."
-            )
+            verdict += f" A real difference of this size would take about {needed:,} tasks to show."
     return Comparison(
         len(shared),
         fmean(a[task] for task in shared),

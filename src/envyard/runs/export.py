@@ -5,13 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from envyard.core.errors import UsageError, require
-from envyard.core.files import atomically
 from envyard.core.messages import without_reasoning
 from envyard.core.plain import dumps
 from envyard.core.tools import with_parsed_arguments
 from envyard.core.types import Message, Rollout
-from envyard.runs.store import read_metadata, read_rollouts, writing_to
+from envyard.runs.store import read_metadata, read_rollouts
 
 log = logging.getLogger("envyard")
 
@@ -29,10 +27,8 @@ def select(paths: list[Path], min_reward: float | None, best: int | None, trunca
             )
         least = run.pass_threshold if min_reward is None else min_reward
         for rollout in read_rollouts(path):
-            good = (
-                rollout.reward is not None and rollout.reward >= least and rollout.stop_condition != "forfeit"
-            )
-            if good and (truncated or not rollout.is_truncated):
+            good = rollout.reward is not None and rollout.reward >= least
+            if good and rollout.stop_condition != "forfeit" and (truncated or not rollout.is_truncated):
                 by_task[rollout.task_id].setdefault(dumps([rollout.prompt, rollout.completion]), rollout)
     ranked = (sorted(each.values(), key=lambda rollout: -(rollout.reward or 0)) for each in by_task.values())
     return [rollout for each in ranked for rollout in each[:best]]
@@ -55,22 +51,3 @@ def _for_training(message: Message, reasoning: bool) -> Message:
     elif thought:
         message["content"] = f"<think>\n{thought}\n</think>\n\n{text}"
     return message
-
-
-def write(examples: list[dict[str, Any]], path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix not in (".jsonl", ".parquet"):
-        raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet.")
-    if path.exists():
-        raise UsageError(f"{path} exists. Choose another name, or remove it.")
-    with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomically(path) as spare:
-            if suffix == ".jsonl":
-                spare.write_bytes(b"".join(dumps(each) + b"\n" for each in examples))
-            else:
-                # As JSON, or Arrow would pad each message and each call with the others' keys.
-                datasets = require("datasets", "data")
-                datasets.disable_progress_bars()
-                columns = datasets.Features({name: datasets.List(datasets.Json()) for name in examples[0]})
-                datasets.Dataset.from_list(examples, features=columns).to_parquet(str(spare))

@@ -3,7 +3,9 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from envyard.core.defaults import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
 from envyard.hub.mixes import Member
 from envyard.runs.summary import Summary
 
@@ -31,10 +33,10 @@ class Metadata(Struct, kw_only=True):
     api_key_var: str | None = None
     metric: str | None = None
     concurrency: int = 32
-    retries: int = 5
+    retries: int = RETRIES
     timeout: float | None = None
-    step_timeout: float = 300.0
-    memory_limit: int = 4096
+    step_timeout: float = STEP_TIMEOUT
+    memory_limit: int = MEMORY_LIMIT
     workers: int | None = None
     ray: str | None = None  # the address of the Ray cluster that holds the workers
 
@@ -70,8 +72,4 @@ class Metadata(Struct, kw_only=True):
         self.pass_at_k, self.pass_all_k = summary.pass_at_k, summary.pass_all_k
         if done := summary.scored + summary.errors:
             self.avg_error = summary.errors / done
-            usage = summary.usage
-            self.usage = {
-                "input_tokens": usage.input_tokens / done,
-                "output_tokens": usage.output_tokens / done,
-            }
+            self.usage = {name: tokens / done for name, tokens in asdict(summary.usage).items()}

@@ -42,9 +42,8 @@ class Reader:
         path, deadline = self.listing.path / self.listing.lines, monotonic() + seconds
         with suppress(OSError):
             now = os.stat(path)
-            if self._file and (
-                now.st_ino != os.fstat(self._file.fileno()).st_ino or now.st_size < self._position
-            ):
+            is_replaced = self._file and now.st_ino != os.fstat(self._file.fileno()).st_ino
+            if is_replaced or now.st_size < self._position:
                 self._restart()
             self._file = self._file or open(path, "rb")  # noqa: SIM115 - `close` does
         self.at_end = False
@@ -63,10 +62,8 @@ class Reader:
     def _add(self, rollout: Rollout, start: int) -> Entry:
         group = self.groups.setdefault(rollout.example_id, {})
         index = rollout.rollout_index = len(group) if self.listing.is_foreign else rollout.rollout_index
-        turns, tokens = (
-            len(rollout.turns) or count_turns(rollout.completion),
-            rollout.token_usage.output_tokens,
-        )
+        turns = len(rollout.turns) or count_turns(rollout.completion)
+        tokens = rollout.token_usage.output_tokens
         group[index] = entry = Entry(rollout.example_id, index, rollout.reward, turns, tokens, start)
         self.entries.append(entry)
         return entry

@@ -6,13 +6,14 @@ from shlex import quote
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
+from envyard.runs.secrets import Secrets
 from envyard.runs.store import read_rollouts
-from envyard.runs.summary import Summary
+from envyard.runs.summary import Summary, Tally
 
 
 @dataclass
 class Run:
-    """`path` is the run's folder, or None if it was not saved."""
+    """`path` is None if it was not saved. `sample` is a scored rollout, and `first_error` a failed one."""
 
     summary: Summary
     path: Path | None
@@ -28,11 +29,19 @@ class Run:
         return self._rollouts
 
 
+def examples_from(tally: Tally, secrets: Secrets) -> tuple[Rollout | None, Rollout | None]:
+    """A run's `sample` and `first_error`, which are shown, and so must hold no key."""
+    sample, failed = tally.sample, tally.first_error
+    return sample and secrets.without(sample), failed and secrets.without(failed)
+
+
 class RunStopped(UsageError):
     """A run ended early. `run` has what was finished, and can be resumed if it was saved."""
 
     def __init__(self, reason: str, run: Run) -> None:
-        super().__init__(
-            reason + (f" To go on: envyard eval --resume {quote(str(run.path))}" if run.path else "")
-        )
+        super().__init__(f"{reason} {how_to_resume('eval', run.path)}" if run.path else reason)
         self.run = run
+
+
+def how_to_resume(command: str, folder: Path) -> str:
+    return f"To go on: envyard {command} --resume {quote(str(folder))}"

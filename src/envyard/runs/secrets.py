@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
+from envyard.core.defaults import KEY_VAR
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps, loads, map_texts
 from envyard.core.types import Rollout
@@ -17,6 +18,7 @@ _SECRET_NAME = re.compile(
     r"(api[_-]?key|access_key|secret_key|secret|password|(auth|access|api|hf|hub|github)_token|authorization)$",
     re.IGNORECASE,
 )
+_SECRET_QUERY = re.compile("key|token|sig")
 _MARK = re.compile(r"<secret:(\w+)>")
 
 
@@ -38,9 +40,7 @@ class Secrets:
     def __init__(self, key_var: str | None = None, settings: Any = None, url: str | None = None) -> None:
         parts = urlsplit(url or "")
         found = [*_named(settings), *_named(dict(os.environ))]
-        found += [
-            ("URL_KEY", value) for name, value in parse_qsl(parts.query) if re.search("key|token|sig", name)
-        ]
+        found += [("URL_KEY", value) for name, value in parse_qsl(parts.query) if _SECRET_QUERY.search(name)]
         found += [("URL_PASSWORD", parts.password or ""), (key_var or "", os.environ.get(key_var or "", ""))]
         names = {value.strip(): name for name, value in found if _could_be_a_key(value.strip())}
         self._marks = [(value, f"<secret:{names[value]}>") for value in sorted(names, key=len, reverse=True)]
@@ -53,7 +53,7 @@ class Secrets:
             "sampling": run.sampling_args,
             "mix": {n: m.args for n, m in run.mix.items()},
         }
-        return cls(run.api_key_var or "OPENAI_API_KEY", arguments, run.base_url)
+        return cls(run.api_key_var or KEY_VAR, arguments, run.base_url)
 
     def hide(self, text: str) -> str:
         for value, mark in self._marks:

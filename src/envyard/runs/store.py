@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from envyard.core.errors import UsageError
-from envyard.core.files import atomically
-from envyard.core.plain import loads
+from envyard.core.files import atomically, read_stored, writing_to
 from envyard.core.types import Rollout
 from envyard.runs.metadata import FORMAT_VERSION, Metadata
 from envyard.runs.secrets import Secrets
@@ -35,21 +34,9 @@ Index = dict[tuple[int, int], Line]
 
 
 def read_metadata(path: Path) -> Metadata:
-    file = path / METADATA
-    try:
-        fields = loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if version == FORMAT_VERSION:
-            return msgspec.convert(fields, Metadata)
-    except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(f"{path} is not a run folder: it has no {METADATA}.") from None
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{file} cannot be read: {error}.") from None
-    if version is None:
-        raise UsageError(f"{path} was not written by envyard: its {METADATA} has no format_version.")
-    raise UsageError(
-        f"{path} has format version {version}, and this envyard reads {FORMAT_VERSION}. Upgrade it."
-    )
+    if not os.path.exists(path / METADATA):
+        raise UsageError(f"{path} is not a run folder: it has no {METADATA}.")
+    return read_stored(path / METADATA, Metadata, FORMAT_VERSION)
 
 
 def _scan(path: Path) -> Iterator[tuple[int, bytes, Rollout | None]]:
@@ -72,23 +59,14 @@ def read_rollouts(path: Path) -> list[Rollout]:
 
 def check_unused(path: Path) -> None:
     """Refuse a folder that a new run must not, or cannot, be written to."""
-    if (path / METADATA).exists():
-        raise UsageError(f"{path} already holds a run. Continue it with --resume, or choose another folder.")
-    if path.is_dir() and {entry.name for entry in path.iterdir()} - {_LOCK, _SPARE}:
-        raise UsageError(f"{path} is not empty. Choose a new folder for the run.")
-    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise UsageError(f"Cannot write the run to {path}: {nearest} is not a writable folder.")
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except OSError as error:
-        raise UsageError(f"Cannot write to {path}: {error.strerror or error}.") from None
+    with writing_to(path):
+        if (path / METADATA).exists():
+            raise UsageError(f"{path} already holds a run. Go on with --resume, or choose another folder.")
+        if path.is_dir() and {entry.name for entry in path.iterdir()} - {_LOCK, _SPARE}:
+            raise UsageError(f"{path} is not empty. Choose a new folder for the run.")
+        nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise UsageError(f"Cannot write the run to {path}: {nearest} is not a writable folder.")
 
 
 def lock_folder(path: Path, doing: str) -> "BaseFileLock":
@@ -110,15 +88,14 @@ class RunFolder:
 
     def __init__(self, path: Path, new: bool) -> None:
         self.path = path
-        self.secrets = Secrets()
+        self._secrets = Secrets()
         self._results: Any = None
         self._size = 0
         self._untidy = False
         self._lock = lock_folder(path, "writing the run")
         if new:
             try:
-                with writing_to(path):
-                    check_unused(path)
+                check_unused(path)
             except UsageError:
                 self._lock.release()
                 raise
@@ -130,9 +107,8 @@ class RunFolder:
             lines += 1
             self._untidy |= not line.endswith(b"\n")
             if rollout:
-                index[rollout.example_id, rollout.rollout_index] = Line(
-                    start, start + len(line), not rollout.error
-                )
+                key = rollout.example_id, rollout.rollout_index
+                index[key] = Line(start, start + len(line), scored=not rollout.error)
         self._untidy |= lines > len(index)
         return index
 
@@ -144,7 +120,7 @@ class RunFolder:
 
     def append(self, rollouts: list[Rollout], replacing: bool = False) -> None:
         """Write all of the rollouts or, if the disk is full, none."""
-        data = b"".join([self.secrets.dumps(rollout) + b"\n" for rollout in rollouts])
+        data = b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts])
         self._untidy |= replacing
         try:
             results = self._results or self._open()
@@ -166,10 +142,19 @@ class RunFolder:
         self._results = results
         return results
 
-    def write_metadata(self, metadata: Metadata) -> None:
-        self._replace(METADATA, [msgspec.json.format(self.secrets.dumps(metadata)), b"\n"])
+    def begin(self, run: Metadata, secrets: Secrets) -> None:
+        """Mark the run as being written. `secrets` are kept out of all that follows."""
+        self._secrets, run.summary = secrets, None
+        self._write_metadata(run)
         with writing_to(self.path / RESULTS):
             open(self.path / RESULTS, "ab").close()
+
+    def finish(self, run: Metadata) -> None:
+        self.tidy()
+        self._write_metadata(run)
+
+    def _write_metadata(self, run: Metadata) -> None:
+        self._replace(METADATA, [msgspec.json.format(self._secrets.dumps(run)), b"\n"])
 
     def tidy(self) -> None:
         """Leave exactly one line for each rollout. Lines that cannot be read are set aside, not lost."""
@@ -190,8 +175,7 @@ class RunFolder:
                     aside.write(line.rstrip() + b"\n")
 
     def _replace(self, name: str, content: Iterable[bytes]) -> None:
-        path = self.path / name
-        with writing_to(path), atomically(path, self.path / _SPARE) as spare, open(spare, "wb") as file:
+        with atomically(self.path / name, self.path / _SPARE) as spare, open(spare, "wb") as file:
             file.writelines(content)
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envyard.core.mix import PART
-from envyard.core.types import Rollout, Usage
+from envyard.core.types import Rollout, Usage, value_of
 from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
 from envyard.workers.host import MODULE, Description
 
@@ -47,7 +47,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def _values(group: list[Rollout], metric: str | None) -> list[float]:
-    return [value for rollout in group if (value := rollout.value_of(metric)) is not None]
+    return [value for rollout in group if (value := value_of(rollout, metric)) is not None]
 
 
 def slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """An open environment, in which the model that is being trained plays whole groups."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Failure, Rollout, Task, stop_on_bad_input
+from envyard.core.types import Failure, Rollout, Task, never_played, stop_on_bad_input
 from envyard.policies.base import Policy
 from envyard.policies.tape import WINDOWED, Generate, Tape
 from envyard.rollout import settings
@@ -92,8 +92,7 @@ class Arena:
     ) -> list[Row]:
         indices = range(self.run.rollouts_per_example)
         if isinstance(task, Failure):
-            failed = Rollout(example_id=number, error=task, stop_condition="error")
-            return [Row(replace(failed, rollout_index=index)) for index in indices]
+            return [Row(never_played(number, index, task)) for index in indices]
         handle = self.handle.serving(task)
         plays, policies = [Play(handle, task) for _ in indices], [player(lockstep.generate) for _ in indices]
 
@@ -116,13 +115,9 @@ class Arena:
         for rollout in rollouts:
             tally.add(rollout)
         summary = wait_for(summarize(tally, self.handle))
-        run.conclude(summary, monotonic() - began)
-        folder = RunFolder(path, new=True)
-        try:
-            folder.secrets = self.secrets
+        with closing(RunFolder(path, new=True)) as folder:
+            folder.begin(run, self.secrets)
             folder.append(rollouts)
-            folder.tidy()
-            folder.write_metadata(run)
-        finally:
-            folder.close()
+            run.conclude(summary, monotonic() - began)
+            folder.finish(run)
         return summary

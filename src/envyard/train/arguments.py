@@ -9,7 +9,7 @@ from typing import Any
 from peft import LoraConfig
 from trl import GRPOConfig
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.policies.pretrained import best_device
 from envyard.train.config import Config
 
@@ -43,8 +43,7 @@ def grpo_fields(config: Config, processes: int, on_gpu: bool) -> dict[str, Any]:
     for key in config.trl:
         if key in _OURS:
             raise UsageError(f'"{key}" cannot be set in [trl]. Use {_OURS[key]}.')
-        if key not in known:
-            raise UsageError.unknown("key in [trl] called", key, known)
+    refuse_unknown(config.trl, known, "There is no key in [trl] called")
     each, rest = divmod(config.tasks_per_step * config.group_size, processes)
     if rest:
         raise UsageError(f"tasks_per_step times group_size must be a multiple of the {processes} processes.")

@@ -4,7 +4,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ import msgspec
 from msgspec import Struct
 
 from envyard.core.errors import UsageError
-from envyard.core.files import atomically
-from envyard.core.plain import dumps, loads
+from envyard.core.files import read_stored, replace_file, writing_to
+from envyard.core.plain import dumps, plain
 from envyard.runs.curves import METRICS, SETTINGS, read_metrics
 from envyard.runs.secrets import Secrets, reveal
-from envyard.runs.store import check_unused, lock_folder, writing_to
+from envyard.runs.store import check_unused, lock_folder
 from envyard.train.config import Config
 
 FORMAT_VERSION = 1
@@ -43,30 +42,22 @@ class TrainingFolder:
             raise UsageError(
                 f"{self.path} already holds a training run. Go on with --resume, or choose another folder."
             )
-        with writing_to(self.path):
-            check_unused(self.path)
+        check_unused(self.path)
 
     def read(self) -> Training:
-        file = self.path / SETTINGS
-        try:
-            fields = loads(file.read_bytes())
-            if (version := fields["format_version"]) == FORMAT_VERSION:
-                return msgspec.convert(reveal(fields), Training)
-        except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(f"{self.path} is not a training run's folder: it has no {SETTINGS}.") from None
-        except (OSError, KeyError, TypeError, msgspec.ValidationError, JSONDecodeError) as error:
-            raise UsageError(f"{file} cannot be read: {error}.") from None
-        raise UsageError(f"{file} has format version {version}; this envyard reads {FORMAT_VERSION}.")
+        if not (self.path / SETTINGS).is_file():
+            raise UsageError(f"{self.path} is not a training run's folder: it has no {SETTINGS}.")
+        stored = read_stored(self.path / SETTINGS, Training, FORMAT_VERSION)
+        return msgspec.convert(reveal(plain(stored)), Training)
 
     @contextmanager
     def writing(self, training: Training) -> Iterator[None]:
         """Be the folder's one writer, and forget what happened after its last whole checkpoint."""
         lock = lock_folder(self.path, "training")
         try:
+            settings = Secrets(settings=plain(training.config)).dumps(training)
+            replace_file(self.path / SETTINGS, msgspec.json.format(settings) + b"\n")
             with writing_to(self.path):
-                settings = Secrets(settings=msgspec.to_builtins(training.config)).dumps(training)
-                with atomically(self.path / SETTINGS) as spare:
-                    spare.write_bytes(msgspec.json.format(settings) + b"\n")
                 self._rewind(self.last_step())
             yield
         finally:
@@ -79,8 +70,7 @@ class TrainingFolder:
                 if number > last:
                     shutil.rmtree(folder)
         kept = [dumps(line) + b"\n" for line in read_metrics(self.path) if line["step"] <= last]
-        with atomically(self.path / METRICS) as spare:
-            spare.write_bytes(b"".join(kept))
+        replace_file(self.path / METRICS, b"".join(kept))
 
     def _numbered(self, pattern: str) -> list[tuple[int, Path]]:
         found = ((_STEP.fullmatch(folder.name), folder) for folder in self.path.glob(pattern))
@@ -94,15 +84,13 @@ class TrainingFolder:
 
     def last_step(self) -> int:
         """That of the last whole checkpoint, or 0."""
-        return max(
-            (n for n, folder in self._numbered("checkpoint-*") if (folder / _WHOLE).exists()), default=0
-        )
+        whole = (step for step, folder in self._numbered("checkpoint-*") if (folder / _WHOLE).exists())
+        return max(whole, default=0)
 
     def seal(self, step: int, keep: int) -> None:
         """Mark a checkpoint as whole. Only then may older ones go."""
-        with writing_to(self.checkpoint(step)):
-            with atomically(self.checkpoint(step) / _WHOLE) as spare:
-                spare.write_bytes(dumps({"format_version": FORMAT_VERSION, "step": step}))
+        replace_file(self.checkpoint(step) / _WHOLE, dumps({"format_version": FORMAT_VERSION, "step": step}))
+        with writing_to(self.path):
             for _, folder in self._numbered("checkpoint-*")[:-keep]:
                 (folder / _WHOLE).unlink(missing_ok=True)
                 shutil.rmtree(folder)

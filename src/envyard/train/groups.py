@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from envyard.core.errors import UsageError, suggest
-from envyard.core.types import Rollout
+from envyard.core.types import Rollout, value_of
 from envyard.train.arena import Row
 from envyard.workers.host import Description
 
@@ -14,7 +14,7 @@ Group = list[Row]
 
 def is_flat(group: Group, metric: str | None) -> bool:
     """Whether its scored rollouts are all equal, so that none has an advantage."""
-    return len({row.rollout.value_of(metric) for row in group} - {None}) < 2
+    return len({value_of(row.rollout, metric) for row in group} - {None}) < 2
 
 
 def fill(

@@ -4,15 +4,13 @@ import logging
 import os
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
 from datasets import Dataset
-from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
-from envyard.hub.configs import convert
-from envyard.rollout.options import Options, load_dotenv
+from envyard.rollout.options import Options
 from envyard.rollout.sources import Shuffled
 from envyard.train.arena import Arena, Row
 from envyard.train.config import Playing
@@ -25,32 +23,23 @@ log = logging.getLogger("envyard")
 _FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
 
 
-class Rollouts:
-    """Plays an environment with the model of a `GRPOTrainer`. The settings are those of `envyard train`.
+def open_training(config: Playing) -> Arena:
+    options = Options(env_args=config.env_args or None, split=config.split, num_examples=1)
+    arena = Arena(config.env, options, config)
+    try:
+        arena.refuse_windows()
+    except BaseException:
+        arena.close()
+        raise
+    return arena
 
-    >>> with Rollouts("gym-games", max_resamples=0) as rollouts:
-    ...     trainer = GRPOTrainer(model, rollouts.reward, args, rollouts.dataset, rollout_func=rollouts)
-    ...     trainer.train()
 
-    After each call, `groups` has the rollouts that were handed to the trainer.
-    """
+class RolloutFunction:
+    """After each call, `groups` has the rollouts that were handed to the trainer."""
 
-    def __init__(self, env: str | os.PathLike[str], **settings: Any) -> None:
-        load_dotenv()
-        config = self._config = convert({"env": os.fspath(env), **settings}, Playing)
-        options = Options(env_args=config.env_args or None, split=config.split, num_examples=1)
-        self.arena = arena = Arena(config.env, options, config)
-        try:
-            arena.refuse_windows()
-            about = arena.handle.description
-            parts = {
-                n: replace(p, curriculum=p.curriculum | config.curriculum) for n, p in about.parts.items()
-            }
-            arena.handle.description = replace(about, parts=parts)
-            self._source = Shuffled(arena.handle, arena.run)
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, arena: Arena, config: Playing) -> None:
+        self._arena, self._config = arena, config
+        self._source = Shuffled(arena.handle, arena.run, config.curriculum)
         self.groups: list[list[Rollout]] = []
         # TRL counts its batches off a dataset. The tasks themselves come from the curriculum.
         self.dataset = Dataset.from_dict({"prompt": [""] * 2**16})
@@ -64,12 +53,12 @@ class Rollouts:
             raise UsageError("Rollouts plays training steps only. Give the trainer no eval_dataset.")
         config, args, began = self._config, trainer.args, perf_counter()
         stage = self._stage = self._stage or Stage(trainer, config)
-        self.arena.run.rollouts_per_example = args.num_generations
+        self._arena.run.rollouts_per_example = args.num_generations
         sampling, generated = Sampling.of(args), stage.seconds
 
         def play(count: int) -> list[Group]:
             numbers = self._source.draw(count)
-            groups = stage.play(self.arena, numbers, self._source.task, sampling, exact=True)
+            groups = stage.play(self._arena, numbers, self._source.task, sampling, exact=True)
             for rollout in rollouts_of(groups):  # the curriculum counts the groups that are dropped, too
                 self._source.observe(rollout)
             return groups
@@ -83,7 +72,7 @@ class Rollouts:
         rows = [self._for_training(row, trainer.processing_class.pad_token_id) for row in rows]
         generating = stage.seconds - generated
         self._metrics = {
-            **measure(played, config.resample_metric, self.arena.handle.description),
+            **measure(played, config.resample_metric, self._arena.handle.description),
             **{f"level/{name}": level for name, level in self._source.levels().items()},
             "time/generation": generating,
             "time/envyard": perf_counter() - began - generating,
@@ -111,7 +100,7 @@ class Rollouts:
     def _warn(self, chosen: list[Group], played: list[Group], step: int) -> None:
         rollouts = rollouts_of(played)
         errors = [rollout.error for rollout in rollouts if rollout.error]
-        first = errors and self.arena.secrets.hide(f"{errors[0].error}: {errors[0].message:.300}")
+        first = errors and self._arena.secrets.hide(str(errors[0]))[:300]
         self._failed_steps = self._failed_steps + 1 if len(errors) == len(rollouts) else 0
         if self._failed_steps == _FAILED_STEPS:
             raise UsageError(
@@ -137,12 +126,3 @@ class Rollouts:
 
     def load_state(self, folder: str | os.PathLike[str]) -> None:
         self._source.load(Path(folder))
-
-    def close(self) -> None:
-        self.arena.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

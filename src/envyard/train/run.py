@@ -4,9 +4,8 @@ import logging
 import os
 import re
 import sys
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +14,8 @@ from envyard._version import __version__
 from envyard.core.errors import UsageError, require
 from envyard.rollout.options import load_dotenv
 from envyard.rollout.settings import new_id
-from envyard.train.config import Config, Playing, make_config
+from envyard.runs.run import how_to_resume
+from envyard.train.config import Config, make_config
 from envyard.train.folder import Training, TrainingFolder
 
 log = logging.getLogger("envyard")
@@ -76,9 +76,8 @@ def _import_trl() -> None:
     for name in ("torch", "peft", "trl"):
         require(name, "train")
     # It advises mending the reward function whenever a rollout has an error, which we report ourselves.
-    logging.getLogger("trl.trainer.grpo_trainer").addFilter(
-        lambda record: "returned None" not in str(record.msg)
-    )
+    trls = logging.getLogger("trl.trainer.grpo_trainer")
+    trls.addFilter(lambda record: "returned None" not in str(record.msg))
 
 
 def _train(training: Training, folder: TrainingFolder) -> None:
@@ -86,35 +85,34 @@ def _train(training: Training, folder: TrainingFolder) -> None:
     _import_trl()
     from envyard.train.arguments import grpo_config
     from envyard.train.held_out import open_held_out, warn_of_overlap
-    from envyard.train.rollouts import Rollouts
+    from envyard.train.rollouts import RolloutFunction, open_training
     from envyard.train.trainer import Trainer
 
     config = training.config
     args = grpo_config(config, folder.path, _processes())
     with ExitStack() as stack:
-        playing = {name: getattr(config, name) for name in Playing.__struct_fields__}
-        rollouts = stack.enter_context(Rollouts(**playing))
-        held_out = open_held_out(config) if config.eval.every else None
+        arena = stack.enter_context(closing(open_training(config)))
+        rollouts = RolloutFunction(arena, config)
+        held_out = stack.enter_context(closing(open_held_out(config))) if config.eval.every else None
         if held_out:
-            stack.callback(held_out.close)
-            warn_of_overlap(rollouts.arena, held_out)
+            warn_of_overlap(arena, held_out)
         log.info("Loading %s", config.model)
         try:
-            trainer = Trainer(config, args, rollouts, held_out, folder)
+            trainer = Trainer(config, args, rollouts, arena, held_out, folder)
         except UsageError:
             raise
         except (ValueError, ImportError, OSError, RuntimeError) as error:
             raise UsageError(f"TRL cannot start: {type(error).__name__}: {error}") from error
         if trainer.is_world_process_zero():
             stack.enter_context(folder.writing(training))
-            for arena in filter(None, (rollouts.arena, held_out)):
-                arena.env_log.save_in(folder.path)
+            for each in filter(None, (arena, held_out)):
+                each.env_log.save_in(folder.path)
         trainer.accelerator.wait_for_everyone()
         log.info("Training in %s", folder.path)
         try:
             _fit(trainer, rollouts, folder)
         except BaseException:
-            log.warning("To go on: envyard train --resume %s", quote(str(folder.path)))
+            log.warning("%s", how_to_resume("train", folder.path))
             raise
 
 

@@ -32,11 +32,8 @@ class Stage:
         self._codec = Codec(
             trainer.processing_class, args.chat_template_kwargs, trainer.eos_token_ids, say=_say_once
         )
-        limits = (
-            config.max_length,
-            context_length(trainer.model),
-            args.use_vllm and args.vllm_max_model_length,
-        )
+        in_vllm = args.use_vllm and args.vllm_max_model_length
+        limits = config.max_length, context_length(trainer.model), in_vllm
         self._max_length = min(filter(None, limits))
 
     def play(

@@ -8,16 +8,15 @@ from peft import AutoPeftModelForCausalLM
 from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOTrainer
 
-from envyard.core.files import atomically
+from envyard.core.files import replace_file, writing_to
 from envyard.policies.pretrained import load_model, load_tokenizer
 from envyard.runs.curves import curves, read_metrics
-from envyard.runs.store import writing_to
 from envyard.train.arena import Arena
 from envyard.train.arguments import lora_config
 from envyard.train.config import Config
 from envyard.train.folder import TrainingFolder
 from envyard.train.held_out import evaluate
-from envyard.train.rollouts import Rollouts
+from envyard.train.rollouts import RolloutFunction
 from envyard.train.stage import Stage
 from envyard.ui.charts import line_chart, side_by_side
 from envyard.ui.training import TrainingProgress
@@ -25,7 +24,13 @@ from envyard.ui.training import TrainingProgress
 
 class Trainer(GRPOTrainer):  # type: ignore[misc]
     def __init__(
-        self, config: Config, args: Any, rollouts: Rollouts, held_out: Arena | None, folder: TrainingFolder
+        self,
+        config: Config,
+        args: Any,
+        rollouts: RolloutFunction,
+        arena: Arena,
+        held_out: Arena | None,
+        folder: TrainingFolder,
     ) -> None:
         tokenizer = load_tokenizer(config.model)
         # Small updates vanish in half precision, so only weights that are frozen are kept in it.
@@ -40,7 +45,7 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
             processing_class=tokenizer,
             peft_config=lora_config(config),
             rollout_func=rollouts,
-            callbacks=[_Hooks(config, rollouts, folder)],
+            callbacks=[_Hooks(config, rollouts, arena, folder)],
         )
         self.remove_callback(PrinterCallback)
         self._config, self._held_out, self._folder = config, held_out, folder
@@ -78,8 +83,10 @@ def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
 
 
 class _Hooks(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, config: Config, rollouts: Rollouts, folder: TrainingFolder) -> None:
-        self._config, self._rollouts, self._folder = config, rollouts, folder
+    def __init__(
+        self, config: Config, rollouts: RolloutFunction, arena: Arena, folder: TrainingFolder
+    ) -> None:
+        self._config, self._rollouts, self._arena, self._folder = config, rollouts, arena, folder
         self._progress = TrainingProgress(config.steps)
         self._began = monotonic()
 
@@ -94,7 +101,7 @@ class _Hooks(TrainerCallback):  # type: ignore[misc]
 
         control.should_evaluate, control.should_save = due(config.eval.every), due(config.save_every)
         if state.is_world_process_zero and config.sample_every and (step == 1 or due(config.sample_every)):
-            self._rollouts.arena.save(
+            self._arena.save(
                 self._folder.run("samples", step),
                 self._rollouts.groups,
                 self._began,
@@ -121,9 +128,6 @@ class _Hooks(TrainerCallback):  # type: ignore[misc]
             self._draw()
 
     def _draw(self) -> None:
-        charts = [
-            line_chart(title, lines) for title, lines in curves(read_metrics(self._folder.path)).items()
-        ]
-        picture = self._folder.path / "curves.svg"
-        with writing_to(picture), atomically(picture) as spare:
-            spare.write_text(side_by_side(charts), encoding="utf-8")
+        drawn = curves(read_metrics(self._folder.path))
+        picture = side_by_side([line_chart(title, lines) for title, lines in drawn.items()])
+        replace_file(self._folder.path / "curves.svg", picture.encode())

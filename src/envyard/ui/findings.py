@@ -4,7 +4,7 @@ from envyard.audit.check import Report
 from envyard.audit.findings import Finding
 from envyard.rollout.rescore import Change
 from envyard.runs.compare import Comparison
-from envyard.ui.summary import figure
+from envyard.ui.summary import figure, p_value
 from envyard.ui.text import printable, shorten, show_message
 
 _LISTED = 20
@@ -36,12 +36,11 @@ def show_changes(changes: list[Change]) -> str:
     lines = [f"Rewards changed: {moved}. Rollouts that no longer match their recording: {diverged}."]
     for change in changes[:_LISTED]:
         where = f"task {change.example_id}, rollout {change.rollout_index}"
-        lines.append(
-            f"  {where}: {figure(change.before)} -> {figure(change.after)}  {change.diverged or ''}".rstrip()
-        )
-    return "\n".join(
-        lines + [f"  and {len(changes) - _LISTED} more; --json lists them all"] * (len(changes) > _LISTED)
-    )
+        rewards = f"{figure(change.before)} -> {figure(change.after)}"
+        lines.append(f"  {where}: {rewards}  {change.diverged or ''}".rstrip())
+    if len(changes) > _LISTED:
+        lines.append(f"  and {len(changes) - _LISTED} more; --json lists them all")
+    return "\n".join(lines)
 
 
 def show_comparison(result: Comparison) -> str:
@@ -50,7 +49,7 @@ def show_comparison(result: Comparison) -> str:
         ("A", figure(result.mean_a)),
         ("B", figure(result.mean_b)),
         ("B - A", figure(result.diff, result.ci95)),
-        ("p-value", "undefined" if result.p_value is None else f"{result.p_value:.3g}"),
+        ("p-value", p_value(result.p_value)),
         ("tasks", f"{result.tasks}: B won {len(result.won)}, lost {len(result.lost)} and tied {tied}"),
         *(("left out", reason) for reason in result.left_out),
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from envyard.core.errors import one_line
 from envyard.core.plain import dumps
 from envyard.runs.run import Run
 from envyard.runs.summary import Summary
@@ -23,7 +24,7 @@ def show_run(run: Run) -> str:
         lines += [f"Sample: task {sample.example_id}, reward {figure(sample.reward)}", *messages, ""]
     rows = list(_rows(run.summary))
     if run.first_error and (error := run.first_error.error):
-        message = shorten(" ".join(error.message.split()), 300)
+        message = shorten(one_line(error.message), 300)
         rows.append(("first error", f"task {run.first_error.example_id}, {error.error}: {message}"))
     rows.append(("run", str(run.path or "not saved")))
     width = max(len(label) for label, _ in rows)
@@ -49,6 +50,10 @@ def _cells(run: Run) -> list[str]:
 
 def span(interval: tuple[float, float] | None) -> str:
     return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
+
+
+def p_value(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3g}"
 
 
 def figure(value: float | None, interval: tuple[float, float] | None = None) -> str:

@@ -1,6 +1,7 @@
 """Messages as terminal text that cannot drive the terminal."""
 
 import re
+import sys
 
 from envyard.core.messages import text_of
 from envyard.core.types import Message
@@ -10,6 +11,15 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def pass_on(line: bytes) -> None:
+    """Show what an environment printed, where there is no run folder to keep it in."""
+    print(printable(line.decode(errors="replace").rstrip("\n")), file=sys.stderr)
 
 
 def shorten(text: str, limit: int | None) -> str:

@@ -24,9 +24,8 @@ def headline(rollout: Rollout) -> str:
 
 def blocks(rollout: Rollout, limit: int | None = None) -> list[Block]:
     """Texts are cut in the middle to `limit` characters, and hold no control characters."""
-    return [
-        Block(kind, printable(label), printable(shorten(text, limit))) for kind, label, text in parts(rollout)
-    ]
+    cut = ((kind, label, shorten(text, limit)) for kind, label, text in parts(rollout))
+    return [Block(kind, printable(label), printable(text)) for kind, label, text in cut]
 
 
 def parts(rollout: Rollout) -> Iterator[Block]:

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from envyard.core.chance import numpy_random
 from envyard.core.environment import Environment
-from envyard.core.types import Failure
+from envyard.core.types import Failure, failure_of
 from envyard.hub.load import explain
 from envyard.workers.host import pack, unpack
 from envyard.workers.keeper import keep, kill
@@ -30,7 +31,7 @@ def main() -> NoReturn:
         with _users_warnings() as warned:
             env = launch.spec.load()
     except BaseException as error:
-        failure = Failure("UsageError", str(explain(error, launch.spec.module)), Failure.of(error).traceback)
+        failure = Failure("UsageError", str(explain(error, launch.spec.module)), failure_of(error).traceback)
         sock.sendall(frame(0, int(Outcome.RAISED), pack(failure), 0.0))
         _exit(1)
     if launch.fork and _safe_to_fork():
@@ -86,9 +87,7 @@ def _work(env: Environment, launch: Launch, seat: Seat, sock: socket.socket, war
 
 
 def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warned: list[str]) -> NoReturn:
-    getattr(
-        sys.modules.get("numpy"), "random", None
-    )  # numpy imports it lazily: once here, not in each worker
+    numpy_random()  # numpy imports it lazily: once here, not in each worker
     gc.freeze()  # so that collecting does not copy the pages that workers share
     children: set[int] = set()
     frames = Frames()

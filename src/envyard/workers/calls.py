@@ -25,7 +25,7 @@ class EnvError(Exception):
     """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
 
     def __init__(self, failure: Failure, exhausted: bool = False) -> None:
-        super().__init__(f"{failure.error}: {failure.message}")
+        super().__init__(str(failure))
         self.failure = failure
         self.exhausted = exhausted
 

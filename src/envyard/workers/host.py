@@ -15,7 +15,7 @@ from envyard.core.errors import InfraError
 from envyard.core.mix import Mix
 from envyard.core.plain import derive_seed, digest, plain
 from envyard.core.referee import Referee, checked_score
-from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Transcript
+from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Transcript, value_of
 
 MODULE = "module"  # the tag that names a task's member of a mix file
 
@@ -34,6 +34,7 @@ class Description(Struct, frozen=True):
     parts: dict[str | None, Part]  # under None, an environment that is no mix
     has_summary: bool
     has_eval_runner: bool
+    oracle_is_a_guess: bool
     splits: list[str]
     forfeit_reward: float | None
     forfeit_metrics: dict[str, float]
@@ -44,7 +45,6 @@ class Description(Struct, frozen=True):
     single_turn: bool
     prefill: str | None
     has_oracle: bool
-    oracle_is_a_guess: bool
     has_levels: bool
     has_group_rewards: bool
     members: dict[str, "Description"] = {}  # of a mix file
@@ -52,7 +52,7 @@ class Description(Struct, frozen=True):
     def passes(self, rollout: Rollout, metric: str | None) -> bool | None:
         """None if that is undefined. `metric` overrides the environment's own choice."""
         about = self.members.get(rollout.tags.get(MODULE, ""), self)
-        value = rollout.value_of(metric or about.pass_metric)
+        value = value_of(rollout, metric or about.pass_metric)
         return None if value is None else value >= about.pass_threshold
 
 
@@ -98,14 +98,17 @@ class Host:
         env = self.env
         named: Any = env.parts if isinstance(env, Mix) else {None: env}
         weights: Any = env.weights if isinstance(env, Mix) else {None: 1.0}
+        parts = {name: Part(weights[name], p.has_levels, dict(p.curriculum)) for name, p in named.items()}
         return Description(
-            {
-                name: Part(weights[name], part.has_levels, dict(part.curriculum))
-                for name, part in named.items()
+            parts=parts,
+            has_summary=env._has_summary,
+            has_eval_runner=env.eval_runner is not None,
+            oracle_is_a_guess=env._oracle_is_a_guess,
+            **{
+                name: getattr(env, name)
+                for name in Description.__struct_fields__
+                if hasattr(Environment, name)
             },
-            env._has_summary,
-            env.eval_runner is not None,
-            *(getattr(env, name) for name in Description.__struct_fields__[3:-1]),
         )
 
     async def size(self, split: str, part: str | None) -> int | None:
@@ -118,7 +121,7 @@ class Host:
         return self.env.task(split, index, difficulty)
 
     async def fingerprint(self, split: str, count: int) -> str | None:
-        return self.env.fingerprint(split, count)
+        return self.env._fingerprint(split, count)
 
     async def reset(self, key: int, task: Task) -> Step:
         self.episodes[key] = Referee(self.env, task)

@@ -5,7 +5,7 @@ import logging
 
 from envyard.core.chance import Undisturbed, within
 from envyard.core.environment import Environment
-from envyard.core.types import Failure
+from envyard.core.types import failure_of
 from envyard.workers.calls import Call, EnvError
 from envyard.workers.host import Host
 
@@ -27,7 +27,7 @@ class InProcess:
         try:
             return await within(Undisturbed(), self._host.dispatch(call.op, call.payload))
         except (Exception, SystemExit) as error:
-            raise EnvError(Failure.of(error), isinstance(error, MemoryError)) from None
+            raise EnvError(failure_of(error), isinstance(error, MemoryError)) from None
 
     def release(self, worker: object, farewell: Call) -> None:
         async def close() -> None:

@@ -1,6 +1,5 @@
 """The handles of several modules, each perhaps in its own venv, as one."""
 
-import asyncio
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -27,9 +26,8 @@ class MixedHandle:
             for name, part in each.parts.items():
                 key = f"{label}/{name}" if name else label
                 self._routes[key] = label, name
-                parts[key] = Part(
-                    member.weight * part.weight / total, part.has_levels, part.curriculum | member.curriculum
-                )
+                weight = member.weight * part.weight / total
+                parts[key] = Part(weight, part.has_levels, part.curriculum | member.curriculum)
         every = list(about.values())
         self.description = replace(
             every[0],
@@ -72,9 +70,7 @@ class MixedHandle:
     async def fingerprint(self, split: str, count: int) -> str | None:
         order = await self._order(split)
         counts = {label: index + 1 for label, index in map(order.__getitem__, range(count))}
-        each = await asyncio.gather(
-            *(self._handles[label].fingerprint(split, n) for label, n in counts.items())
-        )
+        each = [await self._handles[label].fingerprint(split, n) for label, n in counts.items()]
         return digest(each) if all(each) else None
 
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:

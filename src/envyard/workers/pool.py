@@ -185,9 +185,8 @@ class Pool:
                 _fail(job, EnvError(failure, exhausted=True))
             else:
                 suspect = culprit is None and (job not in innocent or len(innocent) == len(worker.jobs))
-                _fail(
-                    job, Displaced(f"A worker that this episode shared was lost: {failure.message}", suspect)
-                )
+                why = f"A worker that this episode shared was lost: {failure.message}"
+                _fail(job, Displaced(why, suspect))
 
     # Growing
 
@@ -202,11 +201,8 @@ class Pool:
             if worker.stalled and not worker.ending:
                 self._relieve(worker)
         self._pump()
-        if (
-            self._backlog
-            and not self._starting
-            and (now - self._backlog[0].queued_at > _TICK or not self._shared)
-        ):
+        is_waiting = self._backlog and (now - self._backlog[0].queued_at > _TICK or not self._shared)
+        if is_waiting and not self._starting:
             self._starting = min(len(self._backlog), max(1, len(self._shared)), self._room())
             for _ in range(self._starting):
                 self._spawn(self._grow())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from envyard.core.chance import within
 from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
-from envyard.core.types import Failure
+from envyard.core.types import Failure, failure_of
 from envyard.workers.host import Host, pack
 from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Launch, Outcome, frame
 
@@ -119,7 +119,7 @@ class Server:
             outcome, result = Outcome.DONE, await within(call, self._host.dispatch(call.op, payload))
         except BaseException as error:  # sys.exit and KeyboardInterrupt too: they are the episode's own
             outcome = Outcome.EXHAUSTED if isinstance(error, MemoryError) else Outcome.RAISED
-            result = pack(Failure.of(error))
+            result = pack(failure_of(error))
             if call.timed_out and not isinstance(error, Exception):
                 outcome, result = Outcome.EXHAUSTED, self._overdue()
         self._waiting.pop(call, None)
@@ -175,7 +175,7 @@ class Server:
             except StopIteration:
                 continue
             except BaseException as error:
-                print(Failure.of(error).traceback)
+                print(failure_of(error).traceback)
             else:
                 self._finish(self._event_loop().create_task(closing))
 

@@ -5,6 +5,7 @@ import mmap
 import signal
 from dataclasses import dataclass
 
+from envyard.core.defaults import MEMORY_LIMIT, STEP_TIMEOUT
 from envyard.core.types import Failure
 from envyard.workers.calls import Call
 from envyard.workers.keeper import kill
@@ -28,8 +29,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float
-    memory_mb: int
+    seconds: float = STEP_TIMEOUT
+    memory_mb: int = MEMORY_LIMIT
 
 
 class Worker:

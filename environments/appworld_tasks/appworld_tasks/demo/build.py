@@ -95,9 +95,8 @@ def _write_task(folder: Path, task: tasks.Task, difficulty: int) -> None:
 
     asked = [evaluation.ANSWER, *(evaluation.CHANGE.format(n + 1) for n in range(len(task.changes)))]
     labels = dict.fromkeys(asked, "no_op_fail") | {evaluation.NO_DAMAGE: "no_op_pass"}
-    unused = dict.fromkeys(
-        ("num_apps", "num_apis", "num_solution_code_lines"), 0
-    )  # but the engine wants them
+    # The engine wants these, and uses none.
+    unused = dict.fromkeys(("num_apps", "num_apis", "num_solution_code_lines"), 0)
     truth = {
         "answer": task.answer,
         "metadata": {"mode": "minimal", "difficulty": difficulty, **unused},

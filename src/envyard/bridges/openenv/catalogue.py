@@ -93,9 +93,8 @@ class Catalogue:
             async with self._listing:
                 indices = range(self._reached[split], min(end, self._reached[split] + 32))
                 asked = (self._handle.task(split, index) for index in indices)
-                for index, task in zip(
-                    indices, await asyncio.gather(*asked, return_exceptions=True), strict=True
-                ):
+                tasks = await asyncio.gather(*asked, return_exceptions=True)
+                for index, task in zip(indices, tasks, strict=True):
                     if isinstance(task, Task):  # one broken task should not hide the rest
                         listed.setdefault(task.id, index)
                 self._reached[split] = indices.stop

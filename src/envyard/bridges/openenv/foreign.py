@@ -52,9 +52,8 @@ class _Conversation(Episode):
         needed = env.schema.get("required") or list(fields)
         is_text = len(needed) == 1 and fields[needed[0]].get("type") == "string"
         self._text_field = needed[0] if is_text else None
-        self._guide = (
-            f"Reply with only a JSON object of this schema: {_text({**env.schema, 'properties': fields})}"
-        )
+        schema = _text({**env.schema, "properties": fields})
+        self._guide = f"Reply with only a JSON object of this schema: {schema}"
 
     async def reset(self) -> Step:
         return Step(await self._open(None if self._text_field else self._guide))
@@ -62,18 +61,15 @@ class _Conversation(Episode):
     async def _open(self, guide: str | None) -> list[Message]:
         seen = self._show(await self._line.reset(self._task.info))
         system = "\n\n".join(filter(None, [self._env.system_prompt, guide]))
-        return [{"role": "system", "content": system}] * bool(system) + [
-            {"role": "user", "content": seen or "Begin."}
-        ]
+        opening = [{"role": "user", "content": seen or "Begin."}]
+        return [{"role": "system", "content": system}, *opening] if system else opening
 
     def _show(self, result: dict[str, Any]) -> str:
         """Metadata is for the trainer, and may hold the answer."""
         seen, key = result["observation"], self._env.observation_key
         if key and key not in seen:
             raise UsageError.unknown("observation_key", key, seen)
-        shown = (
-            {key: seen[key]} if key else {name: value for name, value in seen.items() if name != "metadata"}
-        )
+        shown = {name: value for name, value in seen.items() if (name == key if key else name != "metadata")}
         return _text(shown) if len(shown) > 1 else "".join(map(_text, shown.values()))
 
     async def step(self, message: Message) -> Step:

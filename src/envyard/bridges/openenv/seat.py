@@ -18,9 +18,8 @@ log = logging.getLogger("envyard")
 def failed(error: EnvError) -> Refusal:
     """An exception's text may quote the answer, so that goes only to the server's log."""
     log.warning("The environment failed: %s", error.failure.traceback or error)
-    return Refusal(
-        "EXECUTION_ERROR", f"The environment failed ({error.failure.error}). See the server's log."
-    )
+    said = f"The environment failed ({error.failure.error}). See the server's log."
+    return Refusal("EXECUTION_ERROR", said)
 
 
 class Seat:

@@ -47,9 +47,8 @@ class _Conversation(Bridged):
         self._last, seen = result, result["observation"]
         cut = result["done"] and result["metadata"]["stop_condition"] == "max_turns"
         ended = result["done"] and not cut
-        return Step(
-            seen["messages"], 0.0, ended, cut, seen.get("prefill"), seen.get("context"), seen["tools"]
-        )
+        extras = {name: seen.get(name) for name in ("prefill", "context", "tools")}
+        return Step(seen["messages"], terminated=ended, truncated=cut, **extras)
 
     async def score(self, transcript: Transcript) -> Score:
         if not self._last["done"]:

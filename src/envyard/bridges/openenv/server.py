@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-import sys
 from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
@@ -14,6 +13,7 @@ from envyard.bridges.openenv.protocol import TOKEN_VAR
 from envyard.bridges.openenv.routes import application, is_loopback
 from envyard.bridges.openenv.sessions import Bounds, Sessions
 from envyard.core.errors import UsageError
+from envyard.core.sockets import allow_open_files
 from envyard.rollout import settings
 from envyard.rollout.for_trainers.singly import open_singly
 from envyard.rollout.options import Options, load_dotenv
@@ -32,7 +32,8 @@ async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds
             f'Other machines could reach "{host}", so it needs a token. Set {TOKEN_VAR} to a long random '
             'text, and have clients send it as "Authorization: Bearer ...".'
         )
-    _allow_files(bounds.max_sessions)
+    if not allow_open_files(bounds.max_sessions + _SPARE_FILES):
+        log.warning("This process may open too few files for --max-sessions. Raise `ulimit -n`.")
     run, module = settings.new_run(env, "oracle", options)
     async with AsyncExitStack() as stack:
         handle = await open_singly(run, module, stack)
@@ -59,19 +60,3 @@ async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds
             sessions.watch()
         log.info("Draining %d sessions, for %g s at most.", len(sessions), bounds.drain_timeout)
         await sessions.drain(bounds.drain_timeout)
-
-
-def _allow_files(sessions: int) -> None:
-    """The usual soft limit, 1,024 open files, is too few."""
-    if sys.platform == "win32":
-        return
-    import resource
-
-    needed, (soft, hard) = sessions + _SPARE_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < needed:
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-        except (ValueError, OSError, OverflowError):
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-            log.warning("This process may open too few files for %d sessions. Raise `ulimit -n`.", sessions)

@@ -20,9 +20,8 @@ def version() -> tuple[int, ...]:
 
 def adopt_v0(name: str, product: object) -> Environment | None:
     """None unless it is a v0 environment."""
-    if not any(
-        k.__name__ == "Environment" and k.__module__.startswith("verifiers.") for k in type(product).__mro__
-    ):
+    theirs = (kind for kind in type(product).__mro__ if kind.__module__.startswith("verifiers."))
+    if not any(kind.__name__ == "Environment" for kind in theirs):
         return None
     if version() < (0, 1, 14):
         found = sys.modules["verifiers"].__version__

@@ -88,9 +88,8 @@ class ProxyEnv(vf.MultiTurnEnv):
             if state.get("is_completed") and not state.get("error"):
                 if not play.transcript.turns:
                     raise vf.InfraError("The model never got to speak.")
-                await _checked(
-                    play.finish("context_overflow" if state.get("prompt_too_long") else "max_turns")
-                )
+                reason = "context_overflow" if state.get("prompt_too_long") else "max_turns"
+                await _checked(play.finish(reason))
                 state["is_truncated"] = play.transcript.is_truncated
         except vf.InfraError as error:
             state["error"] = error
@@ -119,7 +118,7 @@ class ProxyRubric(vf.Rubric):
         for state in states:
             play = state.get(_PLAY)
             if play and play.error:
-                state["error"] = vf.InfraError(f"{play.error.error}: {play.error.message}")
+                state["error"] = vf.InfraError(str(play.error))
             score = play and play.score
             state["reward"] = score.reward if score else 0.0
             metrics = score.metrics if score else {}

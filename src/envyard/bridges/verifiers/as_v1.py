@@ -11,7 +11,7 @@ from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, text_of
 from envyard.core.plain import digest, dumps, loads, mend
-from envyard.core.types import Message, Reply, Usage
+from envyard.core.types import Reply, Usage
 from envyard.hub.find import Module
 from envyard.rollout.blocking import there
 from envyard.rollout.loop import Play
@@ -98,8 +98,7 @@ async def _converse(play: Play, session: aiohttp.ClientSession, endpoint: str, m
     step = await there(play.reset())
     tools, transcript = {"tools": step.tools} if step.tools else {}, play.transcript
     while not step.done:
-        messages: list[Message] = step.context or transcript.prompt + transcript.completion
-        body = dumps({"model": model, "messages": messages, **tools})
+        body = dumps({"model": model, "messages": transcript.shown_after(step), **tools})
         async with session.post(f"{endpoint}/chat/completions", data=body) as response:
             text = await response.text()
         if response.status != 200:

@@ -3,7 +3,6 @@
 import atexit
 import json
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from itertools import count
@@ -17,18 +16,17 @@ from envyard.core.types import Task
 from envyard.hub.find import Module
 from envyard.rollout.blocking import background_loop, wait_for
 from envyard.rollout.loop import Play
+from envyard.ui.text import pass_on
 from envyard.workers.connect import connect
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
-
-LIMITS = Limits(seconds=300.0, memory_mb=4096)  # those of `envyard eval`
 
 
 class Proxy:
     def __init__(self, module: Module, args: dict[str, Any]) -> None:
         self.name = module.name
         stack = AsyncExitStack()
-        opening = connect(Spec(module, args, os.getcwd()), None, LIMITS, _show)
+        opening = connect(Spec(module, args, os.getcwd()), None, Limits(), pass_on)
         self.handle = wait_for(stack.enter_async_context(opening))
         atexit.register(lambda: wait_for(stack.aclose()))
 
@@ -60,7 +58,3 @@ def pack_task(task: Task) -> str:
 
 def close(play: Play) -> None:
     background_loop().call_soon_threadsafe(play.close)
-
-
-def _show(line: bytes) -> None:
-    print(line.decode(errors="replace"), end="", file=sys.stderr)

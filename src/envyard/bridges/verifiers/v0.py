@@ -42,7 +42,7 @@ class V0Environment(Environment):
         if type(env) is vf.SingleTurnEnv and not env.tool_defs and self.size("eval"):
             first = self.task("eval", 0)
             self.single_turn = "tool_defs" not in first.info
-            self.has_oracle = self.oracle_is_a_guess = first.answer not in (None, "")
+            self.has_oracle = self._oracle_is_a_guess = first.answer not in (None, "")
 
     def size(self, split: str) -> int | None:
         if split not in self._rows:

@@ -16,9 +16,9 @@ from envyard.bridges.verifiers import v1_harness
 from envyard.bridges.verifiers.relay import Relay
 from envyard.bridges.verifiers.v1_endpoint import Switchboard
 from envyard.core.environment import Environment
-from envyard.core.errors import InfraError, UsageError, suggest
+from envyard.core.errors import InfraError, UsageError, refuse_unknown
 from envyard.core.plain import digest
-from envyard.core.tasks import make_task
+from envyard.core.tasks import make_task, task_id
 from envyard.core.types import Score, Step, Task, Transcript
 from envyard.hub.find import put_on_path
 
@@ -51,8 +51,7 @@ class V1Environment(Environment):
     def _config(self, taskset_id: str, args: dict[str, Any]) -> Any:
         fields = loaders.taskset_config_type(taskset_id).model_fields.keys() - {"id"}
         outer = {} if "env" in fields else args.pop("env", {})
-        for key in args.keys() - fields:
-            raise UsageError(f'{self.name} takes no argument "{key}". {suggest(key, {*fields, "env"})}')
+        refuse_unknown(args, {*fields, "env"}, f"{self.name} takes no argument")
         try:
             return loaders.resolve_env_config({**outer, "taskset": {**args, "id": taskset_id}})
         except ValidationError as error:
@@ -69,9 +68,8 @@ class V1Environment(Environment):
             self._check_runtime(agent.runtime, f"its agent ({role})")
         harness = config.agent_harnesses()[role]
         if harness.id == "null" or (agent.harness is None and harness.id == "bash"):
-            harness = loaders.harness_config_type(v1_harness.ID)(
-                **harness.model_dump(include={"tool_timeout"}), id=v1_harness.ID
-            )
+            ours = loaders.harness_config_type(v1_harness.ID)
+            harness = ours(**harness.model_dump(include={"tool_timeout"}), id=v1_harness.ID)
         kind = loaders.harness_class(harness.id)
         if kind.NEEDS_CONTAINER or kind.EXECUTES_CODE:
             raise self._refusal(f'a container runtime for the harness "{harness.id}", which runs code')
@@ -95,10 +93,7 @@ class V1Environment(Environment):
                 image = f' (the image "{task.data.image}")' if task.data.image else ""
                 raise self._refusal(f"a container runtime for task {task.data.idx}{image}")
             problem = digest(task.data.model_dump(mode="json", exclude={"idx", "system_prompt"}))
-            self._seen[problem] += 1
-            self._tasks.append(
-                (problem if self._seen[problem] == 1 else f"{problem}-{self._seen[problem]}", task)
-            )
+            self._tasks.append((task_id(problem, self._seen), task))
         return self._tasks[index][1]
 
     def size(self, split: str) -> int | None:

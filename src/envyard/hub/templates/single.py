@@ -11,9 +11,8 @@ def correct(completion: list[ey.Message], answer: str, parser: ey.Parser) -> flo
 
 @ey.entry_point
 def load_environment(num_eval_examples: int = 50, seed: int = 0) -> ey.Environment:
-    pairs = Random(seed).sample(
-        [(a, b) for a in range(10, 100) for b in range(10, 100)], 1000 + num_eval_examples
-    )
+    every_pair = [(a, b) for a in range(10, 100) for b in range(10, 100)]
+    pairs = Random(seed).sample(every_pair, 1000 + num_eval_examples)
     rows = [{"question": f"What is {a} + {b}?", "answer": str(a + b)} for a, b in pairs]
     parser = ey.XMLParser(["answer"])
     return ey.SingleTurnEnv(

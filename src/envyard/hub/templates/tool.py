@@ -32,9 +32,8 @@ def load_environment(num_eval_examples: int = 50, seed: int = 0) -> ey.Environme
     for number in range(1000 + num_eval_examples):
         item, price, count = f"A{number}", rng.randrange(100, 1000), rng.randrange(2, 10)
         info = {"item": item, "price": price, "count": count}
-        rows.append(
-            {"question": f"What do {count} of {item} cost?", "answer": str(count * price), "info": info}
-        )
+        question = f"What do {count} of {item} cost?"
+        rows.append({"question": question, "answer": str(count * price), "info": info})
     return ey.ToolEnv(
         dataset=rows[num_eval_examples:],
         eval_dataset=rows[:num_eval_examples],

@@ -5,17 +5,16 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envyard.core.errors import UsageError, require
-from envyard.core.files import atomically
-from envyard.core.plain import digest, dumps, mend
+from envyard.core.errors import UsageError
+from envyard.core.plain import digest, mend
 from envyard.core.types import Message
+from envyard.data.writing import NewFile
 from envyard.rollout import settings
 from envyard.rollout.for_trainers.singly import open_singly
 from envyard.rollout.for_trainers.text_play import TextPlay
 from envyard.rollout.for_trainers.tickets import Origin, Ticket
 from envyard.rollout.options import Options, load_dotenv
 from envyard.rollout.scheduler import together
-from envyard.runs.store import writing_to
 from envyard.workers.calls import EnvError
 
 NAME = "envyard"  # under which each trainer knows the bridge
@@ -73,19 +72,9 @@ async def write_dataset(env: str, trainer: str, path: Path, options: Options) ->
     shape = SHAPES.get(trainer.lower().replace("_", "-"))
     if shape is None:
         raise UsageError.unknown("trainer", trainer, SHAPES)
-    if path.suffix not in (".jsonl", ".parquet"):
-        raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet.")
-    if path.exists():
-        raise UsageError(f"{path} exists. Choose another name, or remove it.")
-    parquet = require("pyarrow.parquet", "data") if path.suffix == ".parquet" else None
+    file = NewFile(path)
     rows = [mend(shape(entry)) for entry in await _entries(env, options)]
-    with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomically(path) as spare, spare.open("wb") as file:
-            if parquet:
-                parquet.write_table(require("pyarrow", "data").Table.from_pylist(rows), file)
-            else:
-                file.writelines(dumps(row) + b"\n" for row in rows)
+    file.write(rows)
     return len(rows)
 
 

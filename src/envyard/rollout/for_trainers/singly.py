@@ -1,19 +1,18 @@
 """Opening an environment for an interface that sees one episode at a time."""
 
-import sys
 from contextlib import AsyncExitStack
 
 from envyard.core.errors import UsageError
 from envyard.hub.find import Module
 from envyard.rollout.opening import open_environment
 from envyard.runs.metadata import Metadata
-from envyard.ui.text import printable
+from envyard.ui.text import pass_on
 from envyard.workers.mixed import AnyHandle
 
 
 async def open_singly(run: Metadata, module: Module | None, stack: AsyncExitStack) -> AnyHandle:
     """Refuses group rewards. There is no run folder, so what the environment prints goes to stderr."""
-    handle = await open_environment(run, module, stack, _show)
+    handle = await open_environment(run, module, stack, pass_on)
     for name, about in (handle.description.members or {run.env_id: handle.description}).items():
         if about.has_group_rewards:
             raise UsageError(
@@ -21,7 +20,3 @@ async def open_singly(run: Metadata, module: Module | None, stack: AsyncExitStac
                 "Use `envyard eval` or `envyard train`."
             )
     return handle
-
-
-def _show(line: bytes) -> None:
-    print(printable(line.decode(errors="replace").rstrip("\n")), file=sys.stderr)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from envyard.core.errors import UsageError
+from envyard.core.files import check_version
 from envyard.core.plain import dumps, loads
 from envyard.core.types import Task
 from envyard.hub.find import Module
@@ -66,14 +67,11 @@ class Ticket(Struct, frozen=True):
             fields = loads(text)
             version, task = fields["format_version"], fields["task"]
             if version == FORMAT_VERSION:
-                task = (
-                    unpack(bytes.fromhex(task), Task)
-                    if isinstance(task, str)
-                    else msgspec.convert(task, Task)
-                )
-                return cls(msgspec.convert(fields["origin"], Origin), task)
+                packed = isinstance(task, str)
+                task = unpack(bytes.fromhex(task), Task) if packed else msgspec.convert(task, Task)
+                ticket = cls(msgspec.convert(fields["origin"], Origin), task)
         except (ValueError, TypeError, KeyError, EOFError):
-            raise UsageError(
-                f"This row was not made by `envyard dataset`: its ticket is {text!r:.100}."
-            ) from None
-        raise UsageError(f"The dataset has format version {version}; this envyard reads {FORMAT_VERSION}.")
+            why = f"This row was not made by `envyard dataset`: its ticket is {text!r:.100}."
+            raise UsageError(why) from None
+        check_version("The dataset", version, FORMAT_VERSION)
+        return ticket

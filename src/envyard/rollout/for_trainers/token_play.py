@@ -75,9 +75,8 @@ def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> 
         limit = min(limit, opening + budget.response - len(prompt))
         if limit < 1:
             raise ContextOverflow("The response is full.")
-        ids, logprobs, _ = await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(sample(prompt, limit), loop)
-        )
+        sampling = asyncio.run_coroutine_threadsafe(sample(prompt, limit), loop)
+        ids, logprobs, _ = await asyncio.wrap_future(sampling)
         return Sampled(ids[:limit], logprobs[:limit], "length" if len(ids) >= limit else "stop")
 
     return generate
@@ -93,9 +92,7 @@ async def _play(ticket: Ticket, new_tape: Callable[[], Tape]) -> Played:
             return Played(tape, rollout, bool(handle.description.passes(rollout, None)))
         if failure.error == Aborted.__name__:
             raise Aborted
-        why = (
-            f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure.error}: {failure.message}"
-        )
+        why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"
         if failure.error == ContextOverflow.__name__:
             break
         log.warning("%s\n%s", why, failure.traceback)

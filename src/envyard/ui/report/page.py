@@ -1,23 +1,24 @@
 """The report's HTML. Every text from a run is escaped here, or reaches the page as JSON."""
 
 import json
+import math
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from html import escape
 from pathlib import Path
 
 from envyard.core.errors import UsageError
-from envyard.core.files import atomically
+from envyard.core.files import replace_file, writing_to
 from envyard.runs.catalogue import Listing
 from envyard.runs.compare import compare_means
 from envyard.runs.curves import curves, read_metrics
 from envyard.runs.stats import ClusteredMean
-from envyard.runs.store import writing_to
 from envyard.ui.charts import histogram, line_chart
 from envyard.ui.report.figures import CUT_AT, Figures, figures_of
-from envyard.ui.summary import figure, span
+from envyard.ui.summary import figure, p_value, span
 from envyard.ui.text import printable
 
 _CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
@@ -28,24 +29,16 @@ _OPENING = (
 
 def write_report(listings: list[Listing], sample: int, output: Path) -> None:
     """An earlier report is replaced, and no other file is."""
-    with writing_to(output):
-        if output.exists():
-            with open(output, "rb") as file:
-                if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
-                    raise UsageError(
-                        f"{output} exists, and is not a report. Choose another name, or remove it."
-                    )
-        count = len(listings)
-        runs = [figures_of(listing, -(-sample // count), _CHARACTERS // count) for listing in listings]
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with atomically(output) as spare:
-            spare.write_bytes(_page(runs).encode())
+    with writing_to(output), suppress(FileNotFoundError), open(output, "rb") as file:
+        if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
+            raise UsageError(f"{output} exists, and is not a report. Choose another name, or remove it.")
+    count = len(listings)
+    runs = [figures_of(listing, math.ceil(sample / count), _CHARACTERS // count) for listing in listings]
+    replace_file(output, _page(runs).encode())
 
 
 def _page(runs: list[Figures]) -> str:
-    script, style = (
-        (Path(__file__).parent / name).read_text("utf-8") for name in ("report.js", "report.css")
-    )
+    script, style = (Path(__file__).with_name(f"report.{kind}").read_text("utf-8") for kind in ("js", "css"))
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     data = [[number, *each] for number, run in enumerate(runs, 1) for each in run.transcripts]
     sections = [*_scores(runs), *_training(runs), *_comparisons(runs), *_details(runs), *_transcripts(runs)]
@@ -103,10 +96,8 @@ def _comparisons(runs: list[Figures]) -> Iterator[str]:
         for a, earlier in tested[:at]:
             if not earlier.task_means.keys().isdisjoint(later.task_means):
                 found = compare_means(earlier.task_means, later.task_means, [])
-                p_value = "undefined" if found.p_value is None else f"{found.p_value:.3g}"
-                rows.append(
-                    [a, b, found.tasks, f"{found.diff:+.3f}", span(found.ci95), p_value, found.verdict]
-                )
+                figures = f"{found.diff:+.3f}", span(found.ci95), p_value(found.p_value)
+                rows.append([a, b, found.tasks, *figures, found.verdict])
                 break
     if rows:
         header = ("A", "B", "Shared tasks", "B - A", "95% interval", "p-value", "")
@@ -139,10 +130,8 @@ def _naturally(tag: str, value: str) -> tuple[str, str, int, str]:
 
 
 def _transcripts(runs: list[Figures]) -> Iterator[str]:
-    shown, played = (
-        sum(len(run.transcripts) for run in runs),
-        sum(len(r.rewards) + r.errors.total() for r in runs),
-    )
+    shown = sum(len(run.transcripts) for run in runs)
+    played = sum(len(run.rewards) + run.errors.total() for run in runs)
     which = f"All {shown:,}" if shown == played else f"A random sample of each run: {shown:,} of {played:,}"
     options = "".join(f'<option value="{n}">{_title(n, run)}</option>' for n, run in enumerate(runs, 1))
     yield f'<h2>Transcripts</h2><p id="sample">{which} rollouts. Texts are cut at {CUT_AT:,} characters.</p>'

@@ -87,9 +87,8 @@ class Viewer(App[None]):
         self._list_runs(self._runs)
         newest = max(self._runs, key=lambda run: (run.path / run.lines).stat().st_mtime)
         self._open(newest)
-        self.call_after_refresh(
-            self._tree.move_cursor, self._branches[newest.env, newest.model, str(newest.path)]
-        )
+        leaf = self._branches[newest.env, newest.model, str(newest.path)]
+        self.call_after_refresh(self._tree.move_cursor, leaf)
         self._list.focus()
         for refusal in self._refusals[:3]:
             self.notify(printable(refusal), severity="warning", markup=False)
@@ -182,8 +181,7 @@ class Viewer(App[None]):
 
     def action_group(self) -> None:
         if self._selection and (entry := self._list.chosen):
-            group = sorted(
-                self._selection.reader.groups[entry.example_id].values(), key=lambda each: each[:2]
-            )
+            by_index = self._selection.reader.groups[entry.example_id]
+            group = [by_index[index] for index in sorted(by_index)]
             first = max(0, min(group.index(entry) if entry in group else 0, len(group) - _GROUP))
             self.push_screen(Group([self._text(each) for each in group[first : first + _GROUP]]))

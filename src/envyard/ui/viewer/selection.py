@@ -41,9 +41,8 @@ class Query:
         return bool(self._flags or self._tests or self.words)
 
     def matches(self, rollout: Rollout) -> bool:
-        if not all(flag(rollout) for flag in self._flags) or not all(
-            _holds(rollout, *t) for t in self._tests
-        ):
+        flagged = all(flag(rollout) for flag in self._flags)
+        if not (flagged and all(_holds(rollout, *test) for test in self._tests)):
             return False
         text = "\n".join(f"{p.label}\n{p.text}" for p in parts(rollout)).casefold() if self.words else ""
         return all(word.casefold() in text for word in self.words)

@@ -16,14 +16,13 @@ from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import map_texts
-from envyard.hub.find import CARRIED, Module, canonical
+from envyard.hub.find import CARRIED, MADE_HERE, Module, canonical
 from envyard.hub.requirements import siblings
 from envyard.workers.wire import Spec
 
 MAX_BYTES = 2**29
 
 _LEFT_BEHIND = (".*", "__pycache__", "*.egg-info")  # hidden files may be keys
-_MADE_HERE = ("outputs", "dist", "build", "venv")  # at the top of a folder
 _IMPORTED = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
@@ -122,7 +121,7 @@ def _files(path: Path, place: str) -> Iterator[tuple[str, Path]]:
     if path.is_file():
         yield place, path
     for folder, folders, names in os.walk(path, followlinks=True):
-        skipped = _LEFT_BEHIND + _MADE_HERE * (folder == str(path))
+        skipped = _LEFT_BEHIND + MADE_HERE * (folder == str(path))
         folders[:] = [name for name in folders if not any(fnmatch(name, each) for each in skipped)]
         for file in (Path(folder, name) for name in names if not name.startswith(".")):
             if file.is_file():

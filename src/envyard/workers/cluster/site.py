@@ -176,9 +176,9 @@ class Cluster:
                 return started
             except self._ray.exceptions.RayError as error:
                 said = str(error).strip().splitlines()[-1]
-                if not isinstance(error, self._ray.exceptions.ActorUnavailableError) and (
-                    isinstance(error, self._ray.exceptions.RayTaskError) or "envyard" in said
-                ):
+                may_return = isinstance(error, self._ray.exceptions.ActorUnavailableError)
+                has_raised = isinstance(error, self._ray.exceptions.RayTaskError)
+                if not may_return and (has_raised or "envyard" in said):
                     return node, f"{said}. Each node needs envyard {__version__} installed beside Ray."
             await asyncio.sleep(3)
         return node, said

@@ -1,0 +1,36 @@
+"""Writing rows to a new .jsonl or .parquet file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from envyard.core.errors import UsageError, require
+from envyard.core.files import atomically
+from envyard.core.plain import dumps
+
+
+class NewFile:
+    """Refuses a path at once, before the rows have been paid for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._suffix = path, path.suffix.lower()
+        if self._suffix not in (".jsonl", ".parquet"):
+            raise UsageError(f"{path}: the file's name must end in .jsonl or .parquet.")
+        if os.path.exists(path):
+            raise UsageError(f"{path} exists. Choose another name, or remove it.")
+        if self._suffix == ".parquet":
+            require("pyarrow", "data")
+
+    def write(self, rows: list[dict[str, Any]], ragged: bool = False) -> None:
+        """In `ragged` rows, each column is a list of unlike objects. Arrow would pad them with nulls."""
+        with atomically(self._path) as spare, spare.open("wb") as file:
+            if self._suffix == ".jsonl":
+                file.writelines(dumps(row) + b"\n" for row in rows)
+            elif ragged:
+                datasets = require("datasets", "data")
+                datasets.disable_progress_bars()
+                columns = datasets.Features({name: datasets.List(datasets.Json()) for name in rows[0]})
+                datasets.Dataset.from_list(rows, features=columns).to_parquet(file)
+            else:
+                table = require("pyarrow", "data").Table.from_pylist(rows)
+                require("pyarrow.parquet", "data").write_table(table, file)
