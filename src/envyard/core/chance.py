@@ -3,9 +3,10 @@
 import random
 import sys
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from envyard.core.types import T
 
@@ -31,54 +32,89 @@ def within(context: AbstractContextManager[Any], coroutine: Coroutine[Any, Any, 
             resume, value = coroutine.throw, error
 
 
-def numpy_random() -> Any:
-    return getattr(sys.modules.get("numpy"), "random", None)
+class _Global(NamedTuple):
+    """A global Mersenne Twister. `undraw` gives the state that came one `draw` before."""
+
+    seed: Callable[[int], object]
+    save: Callable[[], Any]
+    restore: Callable[[Any], object]
+    draw: Callable[[], int]
+    undraw: Callable[[Any], Any]
 
 
-def _save() -> tuple[Any, Any]:
-    numpy = numpy_random()
-    return random.getstate(), numpy and numpy.get_state()
+_PYTHONS = _Global(
+    seed=random.seed,
+    save=random.getstate,
+    restore=random.setstate,
+    draw=partial(random.getrandbits, 32),
+    undraw=lambda state: (state[0], (*state[1][:-1], state[1][-1] - 1), state[2]),
+)
 
 
-def _restore(saved: tuple[Any, Any]) -> None:
-    random.setstate(saved[0])
-    if saved[1]:
-        numpy_random().set_state(saved[1])
+@cache
+def _numpys(module: Any) -> _Global:
+    return _Global(
+        seed=lambda seed: module.seed(seed % 2**32),
+        save=module.get_state,
+        restore=module.set_state,
+        draw=partial(module.randint, 2**32, dtype="uint32"),
+        # The state is a dict if a module has put in a generator of another kind.
+        undraw=lambda state: (*state[:2], state[2] - 1, *state[3:]) if isinstance(state, tuple) else state,
+    )
+
+
+def generators() -> dict[str, _Global]:
+    """numpy's is among them only if numpy has been imported."""
+    numpy = getattr(sys.modules.get("numpy"), "random", None)
+    return {"random": _PYTHONS, "numpy": _numpys(numpy)} if numpy else {"random": _PYTHONS}
 
 
 def seed_globals(seed: int) -> None:
-    random.seed(seed)
-    if numpy := numpy_random():
-        numpy.seed(seed % 2**32)
+    for generator in generators().values():
+        generator.seed(seed)
 
 
 class Chance:
     """A private state of `random` and `numpy.random`, in force inside `with`.
 
     Unless it is `lasting`, it serves one call, and saves the cost of reading the state back at the end.
+
+    Seeding is several times faster than saving and restoring, and most episodes never draw. So a lasting
+    one is seeded anew for as long as the next number is still the seed's first.
     """
 
     def __init__(self, seed: int, lasting: bool = False) -> None:
         self._seed = seed
         self._lasting = lasting
-        self._saved: tuple[Any, Any] | None = None
+        self._first: dict[str, int] = {}
+        self._saved: dict[str, Any] = {}
 
     def __enter__(self) -> None:
-        if self._saved:
-            _restore(self._saved)
-        else:
-            seed_globals(self._seed)
+        for name, generator in generators().items():
+            if name in self._saved:
+                generator.restore(self._saved[name])
+                continue
+            generator.seed(self._seed)
+            if self._lasting and name not in self._first:
+                self._first[name] = generator.draw()
+                generator.seed(self._seed)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._lasting or kind is None:
-            self._saved = _save()
+        if kind is not None and not self._lasting:
+            return
+        for name, generator in generators().items():
+            if name in self._saved or name not in self._first:
+                self._saved[name] = generator.save()
+            elif generator.draw() != self._first[name]:
+                self._saved[name] = generator.undraw(generator.save())
 
 
 class Undisturbed:
     """Leaves the caller's generators as it found them, for episodes played in the caller's process."""
 
     def __enter__(self) -> None:
-        self._saved = _save()
+        self._saved = [(generator, generator.save()) for generator in generators().values()]
 
     def __exit__(self, *_: object) -> None:
-        _restore(self._saved)
+        for generator, state in self._saved:
+            generator.restore(state)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from envyard.core.chance import numpy_random
+from envyard.core.chance import generators
 from envyard.core.environment import Environment
 from envyard.core.types import Failure, failure_of
 from envyard.hub.load import explain
@@ -87,7 +87,7 @@ def _work(env: Environment, launch: Launch, seat: Seat, sock: socket.socket, war
 
 
 def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warned: list[str]) -> NoReturn:
-    numpy_random()  # numpy imports it lazily: once here, not in each worker
+    generators()  # numpy imports its own lazily: once here, not in each worker
     gc.freeze()  # so that collecting does not copy the pages that workers share
     children: set[int] = set()
     frames = Frames()
