@@ -7,7 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -33,23 +33,8 @@ def envyard(url: str, count: int, turns: int, concurrency: int) -> list[object]:
 
 
 def verifiers_v0(url: str, count: int, turns: int, concurrency: int) -> list[object]:
-    flags = [
-        "-m",
-        "instant",
-        "-b",
-        url,
-        "-k",
-        "KEY",
-        "-n",
-        count,
-        "-r",
-        1,
-        "-c",
-        concurrency,
-        "-s",
-        "-d",
-        "-A",
-    ]
+    flags = ["-m", "instant", "-b", url, "-k", "KEY", "-n", count, "-r", 1, "-c", concurrency]
+    flags += ["-s", "-d", "-A"]
     arguments = json.dumps({"count": count, "turns": turns})
     return [peer_bin("verifiers==0.3.1") / "vf-eval", "sums_v0", *flags, "-a", arguments]
 
@@ -107,23 +92,30 @@ class Bench:
             raise RuntimeError(f"{command.__name__} made {served} requests, not {count * turns}.")
         return cost
 
-    def row(self, command: Command, count: int, repeats: int) -> Row:
-        self.run(command, 1)  # to cache bytecode
-        singles = [self.run(command, 1) for _ in range(3)]
-        floor = median(cost.cpu for cost in singles)
-        short = [self.run(command, count) for _ in range(repeats)]
-        long = [self.run(command, count // 4, turns=5) for _ in range(repeats)]
-        return Row(
-            median(cost.wall for cost in singles),
-            1000 * (median(cost.cpu for cost in short) - floor) / (count - 1),
-            1000 * (median(cost.cpu for cost in long) - floor) / (count // 4 - 1),
-            max(cost.megabytes for cost in short + long),
-        )
+    def rows(self, commands: dict[str, Command], count: int, repeats: int) -> dict[str, Row]:
+        """The commands take turns, so that a slow spell of the machine falls on all of them."""
+
+        def rounds(times: int, count: int, turns: int = 1) -> list[tuple[Cost, ...]]:
+            done = [[self.run(command, count, turns) for command in commands.values()] for _ in range(times)]
+            return list(zip(*done, strict=True))
+
+        rounds(1, 1)  # to cache bytecode
+        costs = rounds(2 * repeats + 1, 1), rounds(repeats, count), rounds(repeats, count // 4, 5)
+        return {name: _row(count, *own) for name, *own in zip(commands, *costs, strict=True)}
+
+
+def _row(count: int, singles: Sequence[Cost], short: Sequence[Cost], long: Sequence[Cost]) -> Row:
+    floor = median(cost.cpu for cost in singles)
+    return Row(
+        median(cost.wall for cost in singles),
+        1000 * (median(cost.cpu for cost in short) - floor) / (count - 1),
+        1000 * (median(cost.cpu for cost in long) - floor) / (count // 4 - 1),
+        max(cost.megabytes for cost in (*short, *long)),
+    )
 
 
 def report(bench: Bench, peers: dict[str, Command]) -> None:
-    rows = {"bare loop": bench.row(bare, 20_000, 3), "envyard": bench.row(envyard, 20_000, 3)}
-    rows |= {name: bench.row(command, 2_000, 1) for name, command in peers.items()}
+    rows = bench.rows({"bare loop": bare, "envyard": envyard}, 20_000, 5) | bench.rows(peers, 2_000, 1)
     header = ["Runner", "One rollout, wall", "CPU per rollout, one turn", "Five turns", "Peak PSS"]
     shown = (
         [n, f"{r[0]:.2f} s", f"{r[1]:.2f} ms", f"{r[2]:.2f} ms", f"{r[3]:.0f} MB"] for n, r in rows.items()

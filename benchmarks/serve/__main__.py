@@ -8,7 +8,7 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from envyard.rollout.blocking import run_main
 
 HERE = Path(__file__).parent
 OURS = "envyard serve, workers on"
+ROUNDS = 9
 QUIET = {"GRADIO_ANALYTICS_ENABLED": "False", "FASTMCP_CHECK_FOR_UPDATES": "off", "DO_NOT_TRACK": "1"}
 
 
@@ -28,6 +29,9 @@ class Round(NamedTuple):
     rate: float  # steps per CPU-second
     lost: int
     megabytes: float
+
+
+Rounds = dict[str, list[Round]]  # by server
 
 
 @contextmanager
@@ -66,18 +70,29 @@ async def play(line: Any, first: int, episodes: int, turns: int) -> None:
         assert last["done"] and last["reward"] == 1
 
 
-async def measure(url: str, server: psutil.Process, sessions: int, messages: int, turns: int) -> list[Round]:
-    """All sessions stay open throughout. A first round warms up, and three count."""
-    episodes, rounds = max(1, messages // (turns + 1)), []
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        lines = await asyncio.gather(*(http.ws_connect(f"{url}/ws") for _ in range(sessions)))
-        for each in (1, episodes, episodes, episodes):
-            before = cpu_seconds(server)
-            plays = (play(line, n * each % 19_000, each, turns) for n, line in enumerate(lines))
-            lost = sum(map(bool, await asyncio.gather(*plays, return_exceptions=True)))
-            rate = (sessions - lost) * each * turns / max(0.01, cpu_seconds(server) - before)
-            rounds.append(Round(rate, lost, sum(p.memory_full_info().pss for p in family(server)) / 1e6))
-        await asyncio.gather(*(line.close() for line in lines))
+async def play_round(server: psutil.Process, lines: list[Any], episodes: int, turns: int) -> Round:
+    before = cpu_seconds(server)
+    plays = (play(line, n * episodes % 19_000, episodes, turns) for n, line in enumerate(lines))
+    lost = sum(map(bool, await asyncio.gather(*plays, return_exceptions=True)))
+    rate = (len(lines) - lost) * episodes * turns / max(0.01, cpu_seconds(server) - before)
+    return Round(rate, lost, sum(process.memory_full_info().pss for process in family(server)) / 1e6)
+
+
+async def measure(commands: dict[str, list[str]], sessions: int, episodes: int, turns: int) -> Rounds:
+    """All sessions stay open throughout. The servers take turns, so that a slow spell falls on all."""
+    rounds: Rounds = {name: [] for name in commands}
+    async with AsyncExitStack() as stack:
+        http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        servers = {name: stack.enter_context(started(command)) for name, command in commands.items()}
+        await stack.enter_async_context(http)
+        lines = {
+            name: await asyncio.gather(*(http.ws_connect(f"{url}/ws") for _ in range(sessions)))
+            for name, (url, _) in servers.items()
+        }
+        for each in (1, *[episodes] * ROUNDS):  # the first warms up
+            for name, (_, server) in servers.items():
+                rounds[name].append(await play_round(server, lines[name], each, turns))
+        await asyncio.gather(*(line.close() for own in lines.values() for line in own))
     return rounds
 
 
@@ -98,9 +113,8 @@ def main() -> None:
             "OpenEnv 0.10.0, async environment": [*peer, "async", str(turns), str(args.sessions)],
         }
         rates = {}
-        for name, command in commands.items():
-            with started(command) as (url, server):
-                rounds = run_main(measure(url, server, args.sessions, args.messages, turns))
+        episodes = max(1, args.messages // (turns + 1))
+        for name, rounds in run_main(measure(commands, args.sessions, episodes, turns)).items():
             rates[name], lost = median(r.rate for r in rounds[1:]), max(r.lost for r in rounds)
             lost_by_us += lost * (name == OURS)
             ratio = f"{rates[OURS] / rates[name]:.2f}" if rates[name] else "-"
