@@ -26,7 +26,7 @@ def test_the_examples_run(page, endpoint):
     env = {**os.environ, "OPENAI_MODEL": "scripted", "OPENAI_BASE_URL": endpoint.url}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     for language, code in BLOCK.findall(page.read_text()):
-        if file := re.match(r"# (\w+\.py)\n", code):
+        if file := re.match(r"# ([\w/]+\.py)\n", code):
             Path(file[1]).write_text(code)
         command = ["bash", "-ec", UV_RUN + code] if language == "bash" else [sys.executable, "-c", code]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
