@@ -76,10 +76,8 @@ def carry_envyard(copy: Module, resolve: bool = True) -> None:
     apart = bool(needed) and resolve and not _fits_beside_verifiers(needed)
     project["dependencies"] = RUNTIME + needed * (not apart)
     project["optional-dependencies"] = {DEFERRED: needed} if apart else {}
-    shipped = {path.relative_to(folder).as_posix(): path.name for path in _shipped(copy)}
-    shipped |= {CARRIED: private, f"{CARRIED}/path.pth": f"{private}.pth"}
     tools = {name: table for name, table in fields.get("tool", {}).items() if name not in ("hatch", "uv")}
-    wheel = {"bypass-selection": True, "force-include": shipped}
+    wheel = _wheel_table(copy, private)
     tables = {
         "project": project,
         "build-system": {"requires": ["hatchling>=1.27"], "build-backend": "hatchling.build"},
@@ -107,11 +105,18 @@ def _part_that_plays() -> list[Path]:
     return [PACKAGE / name for name in _FILES] + [file for file in files if file.parent.name != "templates"]
 
 
-def _shipped(copy: Module) -> list[Path]:
-    """The code, and the data folders beside it."""
+def _wheel_table(copy: Module, private: str) -> dict[str, Any]:
+    """The code and the data folders beside it go to the wheel's top, and what is carried to `private`."""
     left = re.compile(rf"tests?|test_.*|conftest\.py|setup\.py|docs|README\.md|pyproject\.toml|{CARRIED}")
-    beside = copy.top.parent.iterdir()
-    return sorted(path for path in beside if path == copy.top or not left.fullmatch(path.name))
+    code = copy.top.parent
+    shipped = sorted(path for path in code.iterdir() if path == copy.top or not left.fullmatch(path.name))
+    prefix = code.relative_to(copy.root)
+    return {
+        "only-include": [*((prefix / path.name).as_posix() for path in shipped), CARRIED],
+        "sources": {CARRIED: private} | ({prefix.as_posix(): ""} if prefix.parts else {}),
+        "force-include": {f"{CARRIED}/path.pth": f"{private}.pth"},
+        "ignore-vcs": True,
+    }
 
 
 def _fits_beside_verifiers(needed: list[str]) -> bool:
