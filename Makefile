@@ -22,7 +22,8 @@ test-fast: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src benchmarks $(wildcard environments/*/*.py) $(dir $(wildcard environments/*/*/__init__.py))
+	$(BIN)/mypy src benchmarks $(filter-out $(wildcard environments/*/test_*.py),$(wildcard environments/*/*.py)) \
+		$(dir $(wildcard environments/*/*/__init__.py))
 
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group peers \

@@ -250,7 +250,7 @@ def test_a_warning_comes_alone(expression, name, told):
 def test_the_command_shows_the_proof_and_only_errors_fail_it():
     write_module("import psutil" + DOUBLING, "sums/sums")
     Path("sums/pyproject.toml").write_text('[project]\nname = "sums"')
-    done = cli("check", "sums", "-a", '{"n": 9}', "--json")
+    done = cli("check", "./sums", "-a", '{"n": 9}', "--json")
     [finding] = strict_json(done.stdout)["findings"]
     assert (done.returncode, strict_json(done.stdout)["ok"], finding["check"]) == (0, True, "packaging")
     assert "README.md, a version in pyproject.toml, psutil among its dependencies" in finding["detail"]
