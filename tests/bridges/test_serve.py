@@ -116,7 +116,7 @@ def test_bad_input_is_named_and_the_episode_goes_on():
         for text, code in [
             ("{", "INVALID_JSON"),
             ("[]", "UNKNOWN_TYPE"),
-            (deep % ("[" * 9999 + "]" * 9999), "INVALID_JSON"),
+            (deep % ("[" * 10**6 + "]" * 10**6), "INVALID_JSON"),
         ]:
             await line.send_str(text)
             assert (await line.receive_json())["data"]["code"] == code

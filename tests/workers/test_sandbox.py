@@ -1,3 +1,4 @@
+import os
 import socket
 import sys
 from pathlib import Path
@@ -61,6 +62,8 @@ def test_it_has_only_the_variables_that_it_is_given_and_bounded_memory(monkeypat
     "call", ["os.fork()", "subprocess.run([sys.executable, '-V'])", "os.memfd_create('m')"]
 )
 def test_it_cannot_get_round_the_memory_limit(call):
+    if "memfd" in call and not hasattr(os, "memfd_create"):
+        pytest.skip("This Python was built without it.")
     assert "not implemented" in output(f"import os, subprocess, sys; {call}")[-1]
 
 
