@@ -13,10 +13,12 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from uv import find_uv_bin
 
 import envyard as ey
 
 ROOT = Path(__file__).parents[1]
+MODULE_FOLDERS = sorted(path.parent for path in ROOT.glob("environments/*/pyproject.toml"))
 DATA = ROOT.parent / "shared" / "data"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = [sys.executable, "-P", "-m", "envyard"]
@@ -137,6 +139,10 @@ def cli(*args, env=None, **options):
 def start_cli(*args, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([*COMMAND, *map(str, args)], text=True, **pipes, **options)
+
+
+def uv(*args):
+    subprocess.run([find_uv_bin(), "--quiet", *args], check=True)
 
 
 def strict_json(text):

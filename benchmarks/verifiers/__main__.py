@@ -47,9 +47,10 @@ def compare(folder: Path, releases: list[str], endpoint: Any) -> list[bool]:
 
 def main() -> None:
     chosen = {word.replace("-", "_") for word in sys.argv[1:]}
-    if unknown := chosen - {*tools.RELEASES, *(folder.name for folder in contract.FOLDERS)}:
+    bundled = support.MODULE_FOLDERS
+    if unknown := chosen - {*tools.RELEASES, *(folder.name for folder in bundled)}:
         sys.exit(f"Neither a bundled module nor a release: {', '.join(unknown)}")
-    folders = [folder for folder in contract.FOLDERS if folder.name in chosen] or contract.FOLDERS
+    folders = [folder for folder in bundled if folder.name in chosen] or bundled
     releases = [release for release in tools.RELEASES if release in chosen] or list(tools.RELEASES)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         Path("tasks.csv").write_text(

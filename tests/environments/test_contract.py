@@ -9,12 +9,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import ROOT, calls, cli, play
+from support import MODULE_FOLDERS, calls, cli, play
 
 import envyard as ey
 from envyard.hub.find import find
-
-FOLDERS = sorted(path.parent for path in (ROOT / "environments").glob("*/pyproject.toml"))
 
 # Arguments for the modules that cannot load without data.
 ARGS = {
@@ -34,7 +32,7 @@ def case(folder):
     )
 
 
-@pytest.fixture(params=map(case, FOLDERS))
+@pytest.fixture(params=map(case, MODULE_FOLDERS))
 def folder(request):
     Path("tasks.csv").write_text("question,answer\n" + "".join(f"{i} + 100?,{i + 100}\n" for i in range(9)))
     return request.param

@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import DOUBLING, ROOT, cli, play, start_cli, strict_json, write_module
-from uv import find_uv_bin
+from support import DOUBLING, ROOT, cli, play, start_cli, strict_json, uv, write_module
 
 import envyard as ey
 
@@ -90,9 +89,6 @@ def test_requirements_that_cannot_be_met_are_bad_input():
 
 @pytest.mark.slow
 def test_the_wheel_carries_the_modules_and_an_installed_module_is_found():
-    def uv(*arguments):
-        subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True)
-
     uv("build", str(ROOT), "--out-dir", "dist")
     uv("venv", "--python", sys.executable, "venv")
     uv("pip", "install", "--python", "venv", *map(str, Path("dist").glob("*.whl")))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from bridges.vf_tools import in_full, vf_eval
 from hub.stand_in import StandIn
-from support import ROOT, cli, play, saved, strict_json, write_module
+from support import ROOT, cli, play, saved, strict_json, uv, write_module
 from uv import find_uv_bin
 
 from envyard.hub.scaffold import scaffold
@@ -123,10 +123,8 @@ def test_a_pushed_wheel_runs_with_no_checkout_with_its_data_its_siblings_and_a_c
     wheel.write_bytes(hub.files[wheel.name])
     Path("environments").rename("gone")
 
-    for arguments in (["venv", "--python", sys.executable], ["pip", "install", "verifiers==0.4.0", wheel]):
-        subprocess.run(
-            [find_uv_bin(), "--quiet", *arguments], check=True, env=os.environ | {"VIRTUAL_ENV": ".venv"}
-        )
+    uv("venv", "--python", sys.executable)
+    uv("pip", "install", "--python", ".venv", "verifiers==0.4.0", wheel)
     python = Path(".venv/bin/python").absolute()
     theirs = vf_eval("0.4.0", "pinned", endpoint.url, python=python)
     assert [row["reward"] for row in theirs] == [rollout.reward for rollout in ours]

@@ -1,12 +1,10 @@
 """The wheel that `push` and `install --into` build, for each way in which a module may be laid out."""
 
-import subprocess
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
-from support import ROOT
-from uv import find_uv_bin
+from support import MODULE_FOLDERS, uv
 
 from envyard.hub.find import at
 from envyard.hub.staging import carry_envyard, copy_module
@@ -19,7 +17,7 @@ def packed(folder):
     Path(".gitignore").write_text("*.txt\n")  # of a repository around the copy, which must have no say
     copy = copy_module(at(Path(folder), "path"), Path("staged").absolute())
     carry_envyard(copy, resolve=False)
-    subprocess.run([find_uv_bin(), "build", "--quiet", "--wheel", "-o", "dist", copy.root], check=True)
+    uv("build", "--wheel", "-o", "dist", copy.root)
     [wheel] = Path("dist").glob("*.whl")
     with ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
@@ -43,7 +41,7 @@ def test_a_wheel_has_the_code_and_its_data_once_and_no_tests(parent, files):
     assert packed("my_task") == files
 
 
-@pytest.mark.parametrize("folder", sorted(ROOT.glob("environments/*/")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", MODULE_FOLDERS, ids=lambda folder: folder.name)
 def test_every_bundled_module_makes_a_wheel(folder):
     module = at(folder, "path")
     sources = {file.relative_to(module.top.parent).as_posix() for file in module.sources()}

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, double, refusal, saved, write_module
+from support import MODULE_FOLDERS, ROOT, cli, double, refusal, saved, write_module
 
 from envyard.hub.experiments import read_experiment
 from envyard.rollout.sweep import _KEYS
@@ -96,9 +96,7 @@ def test_json_does_as_well_as_toml():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "module", sorted(path.parent.name for path in ROOT.glob("environments/*/pyproject.toml"))
-)
+@pytest.mark.parametrize("module", [folder.name for folder in MODULE_FOLDERS])
 def test_every_module_has_a_baseline_that_runs(module, endpoint):
     Path("experiments").symlink_to(ROOT / "experiments")
     file = Path("experiments", module, "baseline.toml")
