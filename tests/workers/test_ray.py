@@ -182,6 +182,53 @@ def test_a_loss_midway_leaves_the_rewards_of_a_local_run(cluster, loss):
     assert "stepping" in next(Path("run").glob("*.log")).read_text()
 
 
+SLOW_TO_HEAR = """
+import asyncio, faulthandler, sys
+import ray
+from envyard.hub.find import find
+from envyard.workers.cluster.remote import RemotePool
+from envyard.workers.cluster.site import Cluster
+from envyard.workers.handle import Handle
+from envyard.workers.wire import Spec
+from envyard.workers.worker import Limits
+
+async def main():
+    may_hear, collect = asyncio.Event(), RemotePool._collect
+
+    async def collect_late(pool):
+        try:
+            return await collect(pool)
+        except Exception:
+            await may_hear.wait()
+            raise
+
+    RemotePool._collect = collect_late
+    site = Cluster(sys.argv[1], Spec(find(sys.argv[2]), {}), Limits(), None, print)
+    await site.start()
+    handle, pools, calls = await Handle.open(site), list(site._pools), []
+    faulthandler.dump_traceback_later(60, exit=True)
+    for pool in pools:
+        ray.kill(pool.actor, no_restart=False)
+    is_last = False
+    while not is_last:  # a call after each failed send, and one after them all
+        is_last = all(pool.is_lost for pool in pools)
+        calls.append(asyncio.create_task(handle.size("eval")))
+        await asyncio.sleep(0.05)
+    may_hear.set()
+    print(set(await asyncio.gather(*calls)))
+    await site.close()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+def test_calls_avoid_an_actor_from_the_first_send_that_fails(cluster):
+    """Ray tells the sender and the listener of a loss in either order. Here the listener hears last."""
+    done = cluster.run([sys.executable, "-c", SLOW_TO_HEAR, ADDRESS, write_module(DOUBLING)])
+    assert (done.returncode, done.stdout) == (0, "{4}\n"), done.stderr
+
+
 NOT_RAY = """
 import http.server, subprocess, sys, threading
 server = http.server.HTTPServer(("127.0.0.1", 8265), http.server.BaseHTTPRequestHandler)

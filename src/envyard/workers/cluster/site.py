@@ -78,8 +78,8 @@ class Cluster:
         future: asyncio.Future[bytes] = self._loop.create_future()
         if call.worker:
             call.worker.pool.send(call, future)
-        elif self._pools:
-            self._least_loaded().send(call, future)
+        elif pool := self._least_loaded():
+            pool.send(call, future)
         else:
             self._backlog.append((call, future))
             self._loop.call_later(self._limits.seconds if self._keepers else 0, self._give_up, call, future)
@@ -105,12 +105,16 @@ class Cluster:
             for actor in self._actors:
                 self._ray.kill(actor)
 
-    def _least_loaded(self) -> RemotePool:
+    def _least_loaded(self) -> RemotePool | None:
         """By node, since an actor may be restarted beside another."""
+        # A failed send marks a pool as lost before its keeper has heard, and taken it off the list.
+        alive = [pool for pool in self._pools if not pool.is_lost]
+        if not alive:
+            return None
         loads: Counter[str] = Counter()
-        for pool in self._pools:
+        for pool in alive:
             loads[pool.node] += pool.load
-        best = min(self._pools, key=lambda p: ((loads[p.node] + 1) / self._cpus.get(p.node, 0.01), p.load))
+        best = min(alive, key=lambda p: ((loads[p.node] + 1) / self._cpus.get(p.node, 0.01), p.load))
         self._pools.remove(best)
         self._pools.append(best)
         return best
