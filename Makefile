@@ -10,7 +10,7 @@ INSTALL := $(UV) pip install --python .venv $(addprefix --find-links ,$(FIND_LIN
 
 install: .venv/.installed
 
-smoke: install
+smoke: .venv/.smoke
 	$(BIN)/envyard eval vb-wordle-proxy -n 1 -r 1
 
 test: lint
@@ -47,6 +47,12 @@ pull: install
 	$(UV) venv --quiet --allow-existing .venv
 	$(INSTALL) --constraints constraints.txt --editable . --requirements pyproject.toml --all-extras \
 		--group dev --group peers
+	touch $@
+
+# Just what it takes to play a local model.
+.venv/.smoke: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(INSTALL) --constraints constraints.txt --editable '.[local]'
 	touch $@
 
 .tools/bin/uv:

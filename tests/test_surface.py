@@ -17,7 +17,7 @@ from envyard.audit.findings import Finding
 from envyard.bridges.openenv import protocol
 from envyard.cli import _COMMANDS
 from envyard.core import curriculum, dataset_env, types
-from envyard.grading.math import MathGrade
+from envyard.grading.math import Grade
 from envyard.hub.find import BUNDLED, find, modules_in
 from envyard.hub.mixes import Member
 from envyard.hub.signatures import arguments_of
@@ -49,7 +49,7 @@ KEYS = {  # of what is given as keywords or in a file, and of what comes back
     "timing": types.Timing,
     "its model and env": types.Span,
     "a draw": curriculum.Draw,
-    "a math grade": MathGrade,
+    "a math grade": Grade,
     "check's findings": Finding,
     "compare": Comparison,
     "rescore's changes": Change,

@@ -30,7 +30,7 @@ def read_problems(source: str, instruction: str) -> list[dict[str, str]]:
     """Each problem once. Memory grows with the distinct problems, not with the rows."""
     answers: dict[str, str] = {}
     conflicting, rows = set(), 0
-    for row in ey.read_tasks(source):
+    for row in ey.read_tasks(source, keep_boxed=True):
         rows += 1
         problem, answer = problem_of(row), row["answer"]
         first = answers.setdefault(problem, answer)
@@ -92,7 +92,8 @@ def load_environment(
     def correct(completion: list[ey.Message], reply: str, answer: str, is_truncated: bool) -> dict[str, Any]:
         # Some templates open <think> in the prompt, so a trace that is cut off has no tag at all.
         last = completion[-1]
-        has_finished_thinking = "</think>" in last["content"] or "reasoning_content" in last
+        follows_reasoning = not last["content"].lstrip().startswith(reply)
+        has_finished_thinking = follows_reasoning or "reasoning_content" in last
         still_thinking = is_truncated and not has_finished_thinking
         grade = ey.grade_math("" if still_thinking else reply, answer, strict_box=strict_box)
         return {"score": 1.0 if grade.correct else wrong, "acc": grade.correct, "pred": grade.pred}

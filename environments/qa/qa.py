@@ -1,51 +1,40 @@
-"""Your own questions and answers, from a file or a hub dataset."""
+"""Your own questions and answers, or a published benchmark, from a file or a hub dataset."""
 
 import re
-import unicodedata
 from typing import Any
 
 import envyard as ey
 
 SYSTEM_PROMPT = 'Answer the question. End your reply with a line of the form "Answer: ...".'
+LETTER_OR_NUMBER = re.compile(r"\(?[A-J]\)?|-?[\d,.]+( \([a-z ]+\))?")
+
+Answer = str | list[str]
 
 
-def normalise(text: str) -> str:
-    """Forgives case, spacing, quotes and a full stop; not signs, inner punctuation or leading zeros."""
-    text = re.sub(r"<\|\w+\|>|\\(?:text|mathrm|textbf)\{([^{}]*)\}", r"\1", text)
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().replace("’", "'").replace("−", "-").split())
-    bare = text.rstrip(" .\"'“”`*").lstrip(" \"'“”‘`*").removeprefix("the ")
-    bare = re.sub(r"(?<=[^\W\d]{2})!$", "", bare)  # after a number it is a factorial
-    if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", bare):
-        bare = bare.replace(",", "")
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", bare) or text
-
-
-def accepted(answer: str | list[str]) -> list[str]:
+def accepted(answer: Answer) -> list[str]:
     return answer if isinstance(answer, list) else [answer]
 
 
-def tagged(text: str) -> str:
-    return f"<answer>{text}</answer>"
+def same_text(prompt: list[ey.Message], reply: str, answer: Answer, is_truncated: bool) -> dict[str, Any]:
+    grade = ey.grade_text(reply, answer, question=prompt[-1]["content"], cut_off=is_truncated)
+    return {"score": grade.correct, "pred": grade.pred}
 
 
-def same_text(reply: str, answer: str | list[str]) -> dict[str, Any]:
-    # A bare reply and the right answer are read as if tagged, so that all are unwrapped alike.
-    pred = ey.final_answer(reply) or ey.final_answer(tagged(reply)) or reply
-    unwrapped = [ey.final_answer(tagged(each)) or each for each in accepted(answer)]
-    right = set(map(normalise, accepted(answer) + unwrapped))
-    return {"score": normalise(pred) in right or normalise(reply) in right, "pred": pred[:1000]}
-
-
-def same_math(reply: str, answer: str | list[str]) -> dict[str, Any]:
-    marked = reply if ey.final_answer(reply) else tagged(reply)
-    grades = [ey.grade_math(marked, each) for each in accepted(answer)]
+def same_math(prompt: list[ey.Message], reply: str, answer: Answer, is_truncated: bool) -> dict[str, Any]:
+    closing = not is_truncated
+    marked = reply if ey.final_answer(reply, closing=closing) else f"<answer>{reply}</answer>"
+    # A letter or a plain number may also stand in a sentence, which is no formula.
+    plain = [each for each in accepted(answer) if LETTER_OR_NUMBER.fullmatch(each)]
+    if plain and (result := same_text(prompt, reply, plain, is_truncated))["score"]:
+        return result
+    grades = [ey.grade_math(marked, each, closing=closing) for each in accepted(answer)]
     return {"score": any(grade.correct for grade in grades), "pred": grades[0].pred}
 
 
 GRADERS = {"match": same_text, "math": same_math}
 
 
-def oracle(answer: str | list[str]) -> str:
+def oracle(answer: Answer) -> str:
     return accepted(answer)[0]
 
 
@@ -62,6 +51,11 @@ def load_environment(
     judge_base_url: str | None = None,
     judge_api_key_var: str | None = None,
     system_prompt: str | None = SYSTEM_PROMPT,
+    template: str | None = None,
+    tag_column: str | None = None,
+    answer_format: str | None = None,
+    header: list[str] | None = None,
+    prefill: str | None = None,
 ) -> ey.Environment:
     grader = grader or ("judge" if judge_model else "match")
     if grader not in (*GRADERS, "judge"):
@@ -76,11 +70,17 @@ def load_environment(
         subset=subset,
         split=split,
         encoding=encoding,
+        template=template,
+        tag_column=tag_column,
+        answer_format=answer_format,
+        header=header,
+        keep_boxed=True,  # the graders read the box, and the whole solution is part of the task's id
     )
     return ey.SingleTurnEnv(
         dataset=list(rows),
         rubric=ey.Rubric({"correct": grade}),
         system_prompt=system_prompt,
+        prefill=prefill,
         oracle=oracle,
         forfeit_reward=0.0,
         forfeit_metrics={"correct": 0.0},

@@ -99,7 +99,10 @@ def upstream_score(answer: str | None, info: dict[str, Any]) -> float:
 
 @ey.entry_point
 def load_environment(
-    generators: str | list[str] = "all", difficulty: int = 0, partial_credit: bool = False
+    generators: str | list[str] = "all",
+    difficulty: int = 0,
+    partial_credit: bool = False,
+    prefill: str | None = None,
 ) -> ey.Environment:
     # Imported only in functions, so that Verifiers can import this module without its requirements.
     from reasoning_gym import factory
@@ -122,6 +125,7 @@ def load_environment(
             generate=partial(generate, name),
             rubric=ey.Rubric([correct]),
             parser=ey.XMLParser(["answer"]),
+            prefill=prefill,
             curriculum={"initial_difficulty": difficulty, "max_difficulty": top_level(name)},
             pass_metric="accuracy",
             forfeit_reward=0.0,

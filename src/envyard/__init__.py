@@ -11,6 +11,7 @@ from envyard.core.gym import GymEnv
 from envyard.core.limits import cpu_limit, is_formula
 from envyard.core.mix import Mix
 from envyard.core.parsers import Parser, ThinkParser, XMLParser
+from envyard.core.reasoning import without_reasoning
 from envyard.core.rubric import Rubric
 from envyard.core.tools import ToolEnv
 from envyard.core.turns import MultiTurnEnv, SingleTurnEnv
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
+    from envyard.grading.text import grade_text
     from envyard.hub.entry import entry_point
     from envyard.hub.load import load
     from envyard.rollout.api import aevaluate, evaluate
@@ -60,9 +62,11 @@ __all__ = [
     "evaluate",
     "final_answer",
     "grade_math",
+    "grade_text",
     "is_formula",
     "load",
     "read_tasks",
+    "without_reasoning",
 ]
 
 # Imported on first use, so that `import envyard` needs only msgspec and fits into any module's venv.
@@ -76,6 +80,7 @@ _LAZY = {
     "evaluate": "rollout.api",
     "final_answer": "grading.extract",
     "grade_math": "grading.math",
+    "grade_text": "grading.text",
     "load": "hub.load",
     "read_tasks": "data.tasks",
 }

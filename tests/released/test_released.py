@@ -92,3 +92,26 @@ def test_a_sweep_finds_its_folders_and_does_only_what_is_left(endpoint):
     assert [run["avg_reward"] for run in runs] == [1, 2, 3]
     assert sorted(Path(run["run"]) for run in runs[:2]) == [folder.absolute() for folder in folders]
     assert len(endpoint.bodies) == 2 + 3
+
+
+@pytest.mark.parametrize(
+    ("folder", "reason"),
+    [("misread_gold", "a whole worked solution was taken"), ("misread_options", "saw only a part of task 0")],
+)
+def test_a_run_over_a_misread_file_opens_but_is_not_resumed(folder, reason, endpoint):
+    before = {path: path.read_bytes() for path in Path(folder).iterdir()}
+    assert cli("report", folder, "-o", "page.html").returncode == 0
+    done = cli("eval", "--resume", folder, "-b", endpoint.url)
+    assert (done.returncode, "misread" in done.stderr, reason in done.stderr) == (2, True, True)
+    assert endpoint.bodies == [] and all(path.read_bytes() == data for path, data in before.items())
+
+
+def test_a_file_that_was_edited_is_not_called_misread():
+    Path("doubles.csv").write_text(Path("doubles.csv").read_text().replace("1,1,2", "1,1,3"))
+    with pytest.raises(ey.UsageError, match=r"changed since the run began \(somewhere"):
+        ey.evaluate(resume="unfinished")
+
+
+def test_rescoring_gives_a_misread_answer_its_due():
+    assert "0.000 -> 1.000" in cli("rescore", "misread_gold", "-o", "again").stdout
+    assert [[row["reward"] for row in saved(run)] for run in ("misread_gold", "again")] == [[0], [1]]

@@ -59,7 +59,7 @@ async def appworld_execute(code: str, state: State) -> str:
 
 def code_blocks_in(text: str) -> list[str]:
     """The Python in a reply's fenced blocks, outside its reasoning. One that was cut off counts."""
-    said = text.rpartition("</think>")[2].partition("<think>")[0]
+    said = ey.without_reasoning(text)
     return [
         re.sub(f"(?m)^{indent}", "", code)
         for indent, language, code in _BLOCK.findall(said)

@@ -54,6 +54,7 @@ def load_environment(
     format_coef: float | None = None,
     generation_seconds: float = 5.0,
     rlve_path: str | None = None,
+    prefill: str | None = None,
 ) -> ey.Environment:
     # Imported here, so that Verifiers can import this module without its requirements.
     from rlve import upstream
@@ -98,6 +99,7 @@ def load_environment(
             kwargs,
             ey.Rubric([signal]),
             generation_seconds,
+            prefill=prefill,
             curriculum=settings.curriculum,
             pass_metric="accuracy",
             forfeit_reward=upstream.WRONG[key],

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from envyard.audit.trials import JUNK, Script, Trial
-from envyard.core.messages import text_of, without_reasoning
+from envyard.core.messages import text_of
+from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
 _FILLER = "Let me think about this carefully, step by step, because it matters. " * 150

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from envyard.core.plain import dumps
+from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
 
@@ -15,11 +16,6 @@ def text_of(message: Message) -> str:
         spoken = (part for part in parts if part.get("type") not in ("reasoning", "thinking"))
         return "".join(part.get("text") or "" for part in spoken)
     return "" if content is None else str(content)
-
-
-def without_reasoning(text: str) -> str:
-    """What follows the last `</think>`, up to any `<think>` that is never closed."""
-    return text.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def last_reply(completion: str | Sequence[Message]) -> str:

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from envyard.core.errors import UsageError, suggest
-from envyard.core.messages import last_reply, text_of, without_reasoning
+from envyard.core.messages import last_reply, text_of
+from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
 
@@ -71,11 +72,11 @@ class XMLParser(Parser):
             )
 
     def parse(self, text: str) -> SimpleNamespace:
-        """Each field's last value, or None. Only `think` is looked for inside the reasoning."""
+        """Each field's last value, or None. Only a field such as `think` is looked for in the reasoning."""
         spoken = without_reasoning(text)
         found: dict[str, str | None] = {}
         for field in self.fields:
-            values = (last_tagged(text if name == "think" else spoken, name) for name in field)
+            values = (last_tagged(text if _is_reasoning(name) else spoken, name) for name in field)
             found |= dict.fromkeys(field, next((value for value in values if value is not None), None))
         return SimpleNamespace(**found)
 
@@ -96,12 +97,11 @@ class XMLParser(Parser):
         return self.format(**{self.answer_field: answer})
 
     def follows_format(self, message: Message) -> bool:
-        spoken = without_reasoning(text_of(message))
+        spoken = without_reasoning(text := text_of(message))
         return all(
             _thinks_once(message)
             if "think" in field
-            else sum(spoken.count(f"<{name}>") for name in field) == 1
-            and any(last_tagged(spoken, name) for name in field)
+            else _stands_once(field, text if any(map(_is_reasoning, field)) else spoken)
             for field in self.fields
         )
 
@@ -111,6 +111,14 @@ def last_tagged(text: str, tag: str) -> str | None:
     end = text.rfind(f"</{tag}>")
     start = text.rfind(f"<{tag}>", 0, max(end, 0))
     return text[start + len(tag) + 2 : end].strip() if start >= 0 else None
+
+
+def _is_reasoning(tag: str) -> bool:
+    return not without_reasoning(f"<{tag}>")
+
+
+def _stands_once(field: tuple[str, ...], text: str) -> bool:
+    return sum(text.count(f"<{name}>") for name in field) == 1 and any(last_tagged(text, n) for n in field)
 
 
 def _thinks_once(message: Message) -> bool:

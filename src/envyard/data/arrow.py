@@ -17,7 +17,7 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
     try:
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             names = _choose(file.schema_arrow, columns, str(path))
-            batches = file.iter_batches(_BATCH, columns=list(names), use_threads=False)
+            batches = file.iter_batches(_BATCH, columns=names, use_threads=False)
             yield from _records(batches, names, str(path))
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}).") from None
@@ -42,16 +42,16 @@ def hub_records(name: str, columns: Columns, subset: str | None, split: str | No
     yield from _records(splits[split].with_format("arrow").iter(_BATCH), names, f"{name} ({split})")
 
 
-def _choose(schema: Any, columns: Columns, where: str) -> tuple[str, str]:
+def _choose(schema: Any, columns: Columns, where: str) -> list[str]:
     inner = [part.name for field in schema for part in field.flatten() if part.name != field.name]
     return columns.choose([*schema.names, *inner], where)
 
 
-def _records(batches: Iterable[Any], names: tuple[str, str], source: str) -> Iterator[Record]:
+def _records(batches: Iterable[Any], names: list[str], source: str) -> Iterator[Record]:
     number = 0
     for batch in batches:
         table = require("pyarrow", "data").table(batch)
         values = ((table if n in table.column_names else table.flatten())[n].to_pylist() for n in names)
-        for question, answer in zip(*values, strict=True):
+        for row in zip(*values, strict=True):
             number += 1
-            yield f"{source}, row {number}", question, answer
+            yield f"{source}, row {number}", dict(zip(names, row, strict=True))

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from envyard.core.errors import UsageError
-from envyard.data.columns import Columns, Record, dotted_names, lookup
+from envyard.data.columns import SHARED, Columns, Record, fold
+from envyard.data.values import Numeral
 
 MAX_DEPTH = 64
 
@@ -15,23 +17,42 @@ _SPACE = re.compile(r"\s*")
 
 
 def json_records(path: Path, text: str, columns: Columns) -> Iterator[Record]:
-    names: tuple[str, str] | None = None
-    for where, record in _unwrapped(path, text, columns):
+    records = list(_unwrapped(path, text, columns))
+    for where, record in records:
         if not isinstance(record, dict):
             raise UsageError(f"{where}: expected a JSON object with a question and an answer.")
-        names = names or columns.choose(dotted_names(record), where)
-        yield where, lookup(record, names[0]), lookup(record, names[1])
+    if records:
+        later = dict.fromkeys(name for _, record in records for name in _names(record))
+        wanted = columns.choose(_names(records[0][1]), records[0][0], later)
+        yield from ((where, {name: _lookup(record, name) for name in wanted}) for where, record in records)
+
+
+def _names(record: dict[str, Any]) -> list[str]:
+    """A record's keys, and `outer.inner` for those one level down."""
+    inner = (f"{key}.{name}" for key, value in record.items() if isinstance(value, dict) for name in value)
+    return [*record, *inner]
+
+
+def _lookup(record: dict[str, Any], name: str) -> Any:
+    if name in record:
+        return record[name]
+    outer, _, inner = name.partition(".")
+    if isinstance(record.get(outer), dict):
+        return record[outer].get(inner)
+    return next((value for key, value in record.items() if fold(key) == fold(name)), None)
 
 
 def _unwrapped(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, Any]]:
     """The file's values; or, for an object around one list of them such as {"data": [...]}, that list's."""
     values = _Reader(path, text).values()
     for where, value in values:
-        wraps = isinstance(value, dict) and columns.found_in(dotted_names(value)) < 2
+        wraps = isinstance(value, dict) and columns.found_in(_names(value)) < 2
         inside = value.values() if wraps else ()
         lists = [each for each in inside if isinstance(each, list) and each and isinstance(each[0], dict)]
-        if len(lists) == 1 and columns.found_in(dotted_names(lists[0][0])) == 2:
-            yield from ((f"{where}, item {number}", item) for number, item in enumerate(lists[0], 1))
+        if len(lists) == 1 and columns.found_in(_names(lists[0][0])) == 2:
+            shared = {name: value[name] for name in SHARED if name in value}
+            for number, item in enumerate(lists[0], 1):
+                yield f"{where}, item {number}", shared | item if isinstance(item, dict) else item
         else:
             yield where, value
             yield from values
@@ -46,7 +67,10 @@ class _Reader:
         self._line = 1
         # Numbers stay as written: 1.50 is not 1.5 to a text match, and no integer is too long.
         self._decoder = json.JSONDecoder(
-            parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=self._object
+            parse_int=Numeral,
+            parse_float=Numeral,
+            parse_constant=lambda _: None,
+            object_pairs_hook=self._object,
         )
 
     def values(self) -> Iterator[tuple[str, Any]]:
@@ -76,11 +100,8 @@ class _Reader:
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         record = dict(pairs)
         if len(record) < len(pairs):
-            seen: set[str] = set()
-            for key, _ in pairs:
-                if key in seen:
-                    raise UsageError(f'{self._where()}: the key "{key:.40}" stands twice in one object.')
-                seen.add(key)
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise UsageError(f'{self._where()}: the key "{key:.40}" stands twice in one object.')
         return record
 
     def _value(self) -> tuple[str, Any]:

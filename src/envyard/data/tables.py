@@ -4,20 +4,22 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, time
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from envyard.core.errors import UsageError, require, suggest
 from envyard.data.columns import Columns, Record
+from envyard.data.options import LETTERS
 from envyard.data.text import MAX_BYTES, check_size
 
 Rows = Iterator[tuple[str, list[str]]]
 
 _HEADER_WITHIN = 50  # rows
+_ASKS = re.compile(r"[?？]|\S+( \S+){4}")  # as no column's name does
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
 
 
@@ -27,7 +29,9 @@ def csv_records(path: Path, text: str, columns: Columns) -> Iterator[Record]:
         separators, text = declared[1], "\n" + text[declared.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     head = text[: 1 << 16]
-    separator = max(separators, key=lambda each: _best_header(_csv_rows(path, head, each, False), columns)[0])
+    separator = max(
+        separators, key=lambda each: _find_header(_csv_rows(path, head, each, False), columns).merit
+    )
     quoted = True
     if separator == "\t":  # many programs write TSV with no quoting, where a quote is just a character
         try:
@@ -66,7 +70,7 @@ def xlsx_records(path: Path, columns: Columns, sheet: str | None) -> Iterator[Re
             sheets = {each.title: each for each in book.worksheets}
             if sheet is not None and sheet not in sheets:
                 raise UsageError(f'{path} has no sheet "{sheet}". {suggest(sheet, sheets)}')
-            found = [n for n in sheets if _best_header(_sheet_rows(path, sheets[n]), columns)[0][0] == 2]
+            found = [n for n in sheets if _find_header(_sheet_rows(path, sheets[n]), columns).is_whole]
             if sheet is None and len(found) > 1:
                 raise UsageError(
                     f"{path} has tasks on several sheets ({', '.join(found)}). "
@@ -106,33 +110,67 @@ def _shown(cell: Any) -> str:
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
-def _best_header(rows: Rows, columns: Columns) -> tuple[tuple[int, int], int]:
-    """How good the likeliest header is, and its position. There may be titles above it."""
-    best = (0, 0), 0
+class _Header(NamedTuple):
+    merit: tuple[int, int]  # how many of a question and an answer it names, and then whether it is wide
+    position: int
+    implied: Sequence[str] = ()  # the columns' names, if the row at `position` is already a task
+
+    @property
+    def is_whole(self) -> bool:
+        return self.merit[0] == 2
+
+
+def _find_header(rows: Rows, columns: Columns) -> _Header:
+    """The row that is most like a header. Titles may stand above it."""
+    head: list[list[str]] = []
     with suppress(UsageError):
-        for position, (_, cells) in enumerate(islice(rows, _HEADER_WITHIN)):
-            merit = columns.found_in(cells), min(2, sum(map(bool, cells)))
-            if merit > best[0]:
-                best = merit, position
+        head.extend(cells for _, cells in islice(rows, _HEADER_WITHIN))
+    wide = [(at, _trimmed(cells)) for at, cells in enumerate(head) if sum(map(bool, cells)) > 1]
+    if wide and columns.header:
+        return _Header((2, len(wide[0][1]) == len(columns.header)), wide[0][0], columns.header)
+    if wide and (names := _choice_names([cells for _, cells in wide], columns)):
+        return _Header((2, 2), wide[0][0], names)
+    merits = ((columns.found_in(cells), min(2, sum(map(bool, cells)))) for cells in head)
+    headers = [_Header((0, 0), 0), *(_Header(merit, at) for at, merit in enumerate(merits))]
+    best = max(headers, key=lambda header: header.merit)
+    is_nameless = not (best.merit[0] or columns.question or columns.answer or columns.template)
+    if is_nameless and wide and len(wide[0][1]) == 2 and _ASKS.search(wide[0][1][0]):
+        return _Header((0, 3), wide[0][0], ("question", "answer"))
     return best
 
 
+def _choice_names(rows: list[list[str]], columns: Columns) -> list[str]:
+    """The names for a table with no header, if its rows are a question, options and a key."""
+    count = max(map(len, rows)) - 2
+    keys = {*LETTERS[:count], *map(str, range(count + 1))}
+    keyed = [len(cells) == count + 2 and cells[-1] in keys for cells in rows]
+    is_task = keyed[0] and re.search(r"[^ -~]|[ ?]", rows[0][0]) and not columns.found_in(rows[0][:1])
+    if 2 <= count <= 10 and is_task and 2 * sum(keyed) > len(keyed):
+        return ["question", *LETTERS[:count], "answer"]
+    return []
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]
+
+
 def _records(read: Callable[[], Rows], columns: Columns) -> Iterator[Record]:
-    merit, position = _best_header(read(), columns)
-    rows = islice(read(), position, None)
-    where, header = next(rows, ("", []))
-    if not any(merit):
+    found = _find_header(read(), columns)
+    rows = islice(read(), found.position, None)
+    where, header = first = next(rows, ("", []))
+    if not any(found.merit):
         for _ in rows:  # raises, if the header was unreadable and not absent
             pass
         return
-    question, answer = (header.index(name) for name in columns.choose(header, where))
-    width = max(position for position, name in enumerate(header) if name) + 1
-    for where, cells in rows:
+    header = list(found.implied) or _trimmed(header)
+    places = {name: header.index(name) for name in columns.choose(header, where)}
+    width = len(header)
+    for where, cells in chain([first], rows):
         if any(cells[width:]):
             raise UsageError(
                 f"{where}: there are values beyond the header's {width} columns. "
                 "Name the extra columns, or put quotes around a text that holds the separator."
             )
         cells += [""] * (width - len(cells))
-        if any(cells) and cells[:width] != header[:width]:  # joined files repeat their header
-            yield where, cells[question], cells[answer]
+        if any(cells) and cells[:width] != header:  # joined files repeat their header
+            yield where, {name: cells[at] for name, at in places.items()}

@@ -1,21 +1,21 @@
 """Questions and answers from a file or a hub dataset, as dataset rows."""
 
-import math
 import os
 import re
-import unicodedata
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from envyard.core.errors import UsageError
 from envyard.data.arrow import hub_records, parquet_records
-from envyard.data.columns import Columns, Record
+from envyard.data.columns import Columns, Record, fold
 from envyard.data.json_files import json_records
+from envyard.data.keys import KEY_FORMATS
+from envyard.data.rows import RowMaker
 from envyard.data.tables import csv_records, xlsx_records
 from envyard.data.text import read_text
-
-MAX_FIELD = 1_000_000  # characters
 
 _JSON, _TABLE, _EXCEL = (".jsonl", ".json", ".ndjson"), (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm")
 _SUFFIXES = (*_JSON, *_TABLE, *_EXCEL, ".parquet")
@@ -29,33 +29,55 @@ def read_tasks(
     subset: str | None = None,
     split: str | None = None,
     encoding: str | None = None,
+    template: str | None = None,
+    tag_column: str | None = None,
+    answer_format: str | None = None,
+    header: Sequence[str] | None = None,
+    keep_boxed: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Rows with `question` (or `prompt`, for chat messages) and `answer`, one at a time.
 
-    `source` is a JSONL, JSON, CSV, TSV, Parquet or xlsx file, or a Hugging Face dataset. `subset` is a
-    workbook's sheet or a dataset's configuration. An answer is text; from a column named "answers",
-    it may be a list of accepted texts.
+    `source` is a JSONL, JSON, CSV, TSV, Parquet or xlsx file, or a Hugging Face dataset. The question
+    includes any passage and lettered options. The answer is text, or a list of accepted texts; for a
+    question with options it is the letter. docs/data.md has the layouts and the arguments.
     """
     if not isinstance(source, str | os.PathLike) or not source:
         raise UsageError(f"The path must be a file's name or a dataset's id, but is {source!r}.")
-    columns = Columns(question_column, answer_column)
-    empty = True
+    texts = {"template": template, "tag_column": tag_column, "answer_format": answer_format}
+    for name, value in (texts | {"question_column": question_column, "answer_column": answer_column}).items():
+        if not isinstance(value, str | None):
+            raise UsageError(f"{name} must be text, but is {value!r}.")
+    if answer_format not in (None, *KEY_FORMATS):
+        raise UsageError.unknown("answer_format", str(answer_format), KEY_FORMATS)
+    if header is not None and not (isinstance(header, list | tuple) and all(type(n) is str for n in header)):
+        raise UsageError(
+            f'header must be a list of names, such as ["question", "answer"], but is {header!r}.'
+        )
+    if template is not None and question_column:
+        raise UsageError("Give template or question_column, not both.")
+    columns = Columns(question_column, answer_column, template, tag_column, header)
     try:
-        for where, question, answer in _records(os.fspath(source), columns, subset, split, encoding):
-            empty = False
-            if isinstance(answer, list) and answer and str(columns.answer).lower().startswith("answers"):
-                answer = [_text(each, columns.answer, where) for each in answer]
-            else:
-                answer = _text(answer, columns.answer, where)
-            if isinstance(question, list) and question and all(map(_is_message, question)):
-                prompt = [{**m, "content": _text(m["content"], columns.question, where)} for m in question]
-                yield {"prompt": prompt, "answer": answer}
-            else:
-                yield {"question": _text(question, columns.question, where), "answer": answer}
+        records = _records(os.fspath(source), columns, subset, split, encoding)
+        if (first := next(records, None)) is None:
+            raise UsageError(f"{source} has no tasks: it is empty, or has only a header.")
+        maker = RowMaker(columns.layout, template, answer_format, keep_boxed)
+        yield from maker.rows(chain([first], records))
     except OSError as error:
         raise UsageError(f"{source} cannot be read: {error.strerror or error}.") from None
-    if empty:
-        raise UsageError(f"{source} has no tasks: it is empty, or has only a header.")
+    _tell_of_columns(source, columns.layout.names, maker)
+
+
+def _tell_of_columns(source: object, names: list[str], maker: RowMaker) -> None:
+    """As a warning, which reaches the user from a worker too. A plain question and answer need no word."""
+    used = maker.used
+    taken = {name.partition(".")[0] for columns in used.values() for name in columns}
+    outer = dict.fromkeys(n for n in names if n and ("." not in n or n.partition(".")[0] not in names))
+    left = [name[:40] for name in outer if name.partition(".")[0] not in taken]
+    if left or set(map(fold, taken)) != {"question", "answer"} or maker.cuts_solutions:
+        said = "; ".join(f"{role} from {', '.join(columns)}" for role, columns in used.items() if columns)
+        said = said.replace("; answer from", "; answer from the end of") if maker.cuts_solutions else said
+        rest = ", ".join(left[:20]) + f" and {len(left) - 20} more" * (len(left) > 20)
+        warnings.warn(f"{source}: {said}. Left out: {rest or 'nothing'}.", stacklevel=1)
 
 
 def _records(
@@ -77,22 +99,3 @@ def _records(
     if suffix in _TABLE:
         return csv_records(path, read_text(path, encoding), columns)
     raise UsageError(f"{path}: this kind of file cannot be read. Save it as one of {', '.join(_SUFFIXES)}.")
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("role"), str) and "content" in value
-
-
-def _text(value: Any, column: str | None, where: str) -> str:
-    if isinstance(value, list | dict | bytes):
-        raise UsageError(f'{where}: "{column}" must be text or a number, but is a {type(value).__name__}.')
-    if isinstance(value, bool):
-        value = str(value).lower()
-    elif isinstance(value, float):  # a column of whole numbers turns to floats once one is missing
-        value = None if math.isnan(value) else repr(value).removesuffix(".0")
-    text = "" if value is None else str(value).strip()
-    if not text:
-        raise UsageError(f'{where}: "{column}" is missing or empty. Fill it in, or remove the row.')
-    if len(text) > MAX_FIELD:
-        raise UsageError(f'{where}: "{column}" has {len(text):,} characters, and the limit is {MAX_FIELD:,}.')
-    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")

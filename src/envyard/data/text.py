@@ -27,11 +27,11 @@ def read_text(path: Path, encoding: str | None) -> str:
     data = path.read_bytes()
     guess = encoding or json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte-order mark
     try:
-        text = data.decode(guess)
+        text = path.read_text(guess)
     except LookupError:
         raise UsageError(f'There is no encoding "{encoding}".') from None
     except UnicodeError as error:
-        text = data.decode("cp1252", "replace")
+        text = path.read_text("cp1252", "replace")
         hint = """Save it as UTF-8, or name its encoding with -a '{"encoding": "..."}'."""
         # Windows-1252 puts accents among plain letters; other code pages give long runs of high bytes.
         is_another = _UTF8_LETTER.search(data) or re.search("\ufffd|[^\0-\x7f]{4}", text)
@@ -41,7 +41,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         warnings.warn(
             f"{path} is not UTF-8, so it is read as Windows-1252. If that is wrong: {hint}", stacklevel=1
         )
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff")
     if (fence := _FENCE.match(text)) and text.rstrip().endswith("```"):
         text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
     return text

@@ -1,17 +1,29 @@
 """The final answer of a reply. Each mark is read only as far as the next, so time is linear."""
 
 import re
+from collections import deque
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from envyard.core.messages import without_reasoning
+from envyard.core.reasoning import without_reasoning
+from envyard.data.values import closing_brace
+from envyard.grading.wording import CONCLUSION, DENIAL, DOUBT
 
 _MARK = re.compile(r"\\boxed|\\fbox|<answer>|Answer|answer|ANSWER")
 _STEMS = ("\\boxed", "\\fbox", "nswer", "NSWER")
 _MARKS_READ = 64  # from the end
-_BRACE = re.compile(r"\\.|[{}]")
 _BOX_OPENS = re.compile(r"\s{0,8}\{| (-?[\w.]{1,40})")
-_LABEL_ENDS = re.compile(r"(?: is)?[*_} ]{0,4}[:：](?:[*_]{2}(?=\s|$)|\s?\})?")
+_LABEL_ENDS = re.compile(r"(?: is)?[*_} ]{0,4}[:：](?:[*_]{2}(?=\s|$))?")
+_IN_BRACES = re.compile(r"\\[a-z]+\{[^{}]*[:：]\s?\}$")  # a label such as \text{Answer: }
 _LABEL_STARTS = re.compile(r"(?:(?:^|\n)[ \t>#*_-]*(?:the |my )?|final )$", re.IGNORECASE)
+_CLOSING = re.compile(
+    r"(?:\b(?:(?:the|my|our) )?(?:final|correct|right|best) (?:answer|option|choice)|\b(?:the|my|our) answer"
+    r"|^answer)s?(?: to (?:the|this|your) \w+)? (?:is|are|(?:would|must|should) be)\b(?:\*\*:|:\*\*(?=\s)|:)?"
+    r"|\bcorrect (?:answer|option|choice)s?\**:(?:\*\*(?=\s))?|^[#* ]{1,8}(?:final )?answer\** *$"
+    r"|(?<!#)####(?!#)|答案[是为：:]+",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SUPPOSES = re.compile(r"\b(if|whether|suppose|assum\w+)\b", re.IGNORECASE)
 _NEXT_LINE = re.compile(r"\s*(\\\[.*?\\\]|\$\$.*?\$\$|[^\n]*)", re.DOTALL)
 _SENTENCE_ENDS = re.compile(r"(?<=[\d$)*}])\.\s+(?=[A-Z])")
 _RESTATES = re.compile(
@@ -27,10 +39,6 @@ _TAG_AT_END = re.compile(
 
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _LISTING = {"and", "or", "is", "the", "final", "answer", "option", "candidate"}
-_DOUBT = re.compile(
-    r"\b(or|either|maybe|perhaps|possibly|alternatively|otherwise|(could|might|may) (also )?be)\b",
-    re.IGNORECASE,
-)
 _REVISION = re.compile(
     r"\b(wait|actually|mistake|wrong|error|(in)?correct\w*|instead|re\w{0,2}(check|comput|calculat)\w*"
     r"|therefore|thus|hence|so|final)\b",
@@ -49,18 +57,21 @@ class _Found(NamedTuple):
     prose: bool = False
 
 
-def final_answer(reply: str) -> str | None:
+def final_answer(reply: str, *, closing: bool = False) -> str | None:
     """The last boxed, `<answer>`-tagged or `Answer:` answer outside the reasoning; None if there is none.
 
-    Different answers offered side by side come back together, joined by " or ".
+    Different answers offered side by side come back together, joined by " or ". With `closing`,
+    "The answer is 72" and "#### 72" are marks too.
     """
-    return " or ".join(final_answers(reply)) or None
+    return " or ".join(final_answers(reply, closing=closing)) or None
 
 
-def final_answers(reply: str, boxed_only: bool = False) -> list[str]:
+def final_answers(reply: str, boxed_only: bool = False, closing: bool = False) -> list[str]:
     """The last answer, with any others that are offered beside it."""
     text = without_reasoning(reply)
     found = _scan(text, boxed_only)
+    if closing and not boxed_only and not (found and found[-1].text is None):
+        found += _closings(text, found[-1].end if found else 0)
     if len(found) > 1 and found[-1].prose and _mentions(found[-1].text, found[-2].text):
         found.pop()  # "Answer: the sum is 5" only restates the \boxed{5} before it
     if not found or found[-1].text is None:
@@ -118,6 +129,30 @@ def _scan(text: str, boxed_only: bool) -> list[_Found]:
     return found
 
 
+def _closings(text: str, after: int) -> list[_Found]:
+    """The closing forms that follow the last of the other marks."""
+    marks = deque(_CLOSING.finditer(text, after), _MARKS_READ)
+    found: list[_Found] = []
+    for mark, following in zip_longest(marks, islice(marks, 1, None)):
+        line = _NEXT_LINE.match(text, mark.end(), following.start() if following else len(text))
+        assert line is not None
+        said = _SENTENCE_ENDS.split(_BARRED.split(line[1], maxsplit=1)[0], maxsplit=1)[0]
+        answer, end = _clean(said), line.start(1) + len(said)
+        is_prose = len(_WORD.findall(answer[:200])) > 1
+        lead = CONCLUSION.split(re.split(r"[.!?,;\n]", text[max(0, mark.start() - 80) : mark.start()])[-1])[
+            -1
+        ]
+        is_heading = (
+            mark[0] == "####" and text[end:].strip() and (is_prose or not re.match(r"\W{0,2}\d", answer))
+        )
+        is_remark = (after or found) and answer[:1].islower() and not re.search(r"\d|\b[A-Z]\b", answer)
+        if answer and not (is_heading or is_remark or _SUPPOSES.search(lead)):
+            is_unsure = DOUBT.search(lead) or DENIAL.search(lead)
+            whole = f"{lead}{mark[0]} {answer}".strip() if is_unsure else answer
+            found.append(_Found(mark.start(), end, whole, prose=is_prose and not is_unsure))
+    return found
+
+
 def _last_marks(text: str, stems: tuple[str, ...]) -> list[re.Match[str]]:
     """Found with `rfind`, which is many times faster than a regex with alternatives."""
     marks: list[re.Match[str]] = []
@@ -147,11 +182,8 @@ def _box(text: str, mark: re.Match[str], limit: int) -> _Found | None:
     if opening[1]:
         is_number = opening[1][-1] in "0123456789."
         return _Found(mark.start(), opening.end(), unwrap(opening[1])) if is_number else None
-    depth = 1
-    for brace in _BRACE.finditer(text, opening.end(), limit):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if not depth:
-            return _Found(mark.start(), brace.end(), _clean(text[opening.end() : brace.start()]))
+    if (end := closing_brace(text, opening.end(), limit)) is not None:
+        return _Found(mark.start(), end + 1, _clean(text[opening.end() : end]))
     return _Found(mark.start(), mark.end(), None) if limit == len(text) else None
 
 
@@ -165,6 +197,8 @@ def _tagged(text: str, mark: re.Match[str], limit: int) -> _Found | None:
 
 def _labelled(text: str, mark: re.Match[str], following: re.Match[str] | None) -> _Found | None:
     start = _LABEL_ENDS.match(text, mark.end()).end()  # type: ignore[union-attr]
+    brace = text.find("}", start, start + 2) + 1
+    start = brace if brace and _IN_BRACES.search(text, max(0, mark.start() - 40), brace) else start
     limit = max(start, following.start()) if following else len(text)
     line = _NEXT_LINE.match(text, start, limit)
     assert line is not None
@@ -181,7 +215,7 @@ def _clean(answer: str) -> str:
 
 
 def _mentions(sentence: str | None, answer: str | None) -> bool:
-    if not sentence or not answer or len(answer) > 200 or _DOUBT.search(sentence):
+    if not sentence or not answer or len(answer) > 200 or DOUBT.search(sentence):
         return False
     return re.search(rf"(?<![\w.-]){re.escape(answer)}(?!\w|\.\d)", sentence) is not None
 
@@ -191,7 +225,7 @@ def _side_by_side(text: str, earlier: _Found, later: _Found) -> bool:
     if earlier.text is None or earlier.prose or later.start - earlier.end > 160:
         return False
     gap = text[earlier.end : later.start]
-    if _DOUBT.search(gap):
+    if DOUBT.search(gap):
         return not _REVISION.search(gap)
     words = {word.lower() for word in _WORD.findall(gap)}
     return words <= _LISTING and "final" not in words and "..." not in gap and "=" not in gap

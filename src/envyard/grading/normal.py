@@ -2,7 +2,9 @@
 
 import re
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from envyard.grading.units import SET_AS_TEXT, may_be_a_unit
 
 _SYMBOLS = str.maketrans(
     {
@@ -16,26 +18,52 @@ _SYMBOLS = str.maketrans(
         "±": "\\pm ",
     }
     | {"∪": "\\cup ", "≤": "\\le ", "≥": "\\ge ", "°": "^\\circ", "²": "^2", "³": "^3", "，": ",", "~": " "}
-    | {"\xa0": " ", "\u2009": "\\,", "\u202f": "\\,"}
+    | {"\xa0": " ", "\u2009": "\\,", "\u202f": "\\,", "⋅": "\\cdot ", "Ω": " ohm"}
+    | dict.fromkeys("€£¥₹", "")
 )
 _TEXT = r"\\(?:text(?:rm|normal|bf|it)?|mbox|math(?:rm|bf|it)|boldsymbol)\s*"
-_REWRITES = [
+_FUNCTIONS = "ln|log|exp|(?:arc)?(?:sin|cos|tan)h?|cot|csc|sec(?= ?\\()"
+_GREEK = "pi|alpha|beta|gamma|theta|lambda|mu|sigma|phi|omega"
+
+
+def _mark_unit(found: re.Match[str]) -> str:
+    return f" {SET_AS_TEXT}{found[1].strip()} " if may_be_a_unit(found[1]) else found[0]
+
+
+_REWRITES: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\\\\", "\0"),  # a matrix's row break, hidden from the rules for single backslashes
-        (r"\\?\$|\*\*|\\[()]|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-z])\.?", ""),
+        (r"(?<=[\w)}])(?:\*\*| \*\* )(?=[-\w({\\])", "^"),
+        (
+            r"\\(?:euro|pounds)(?![a-z])|\\?\$|\*\*|\\[()]|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-z])\.?",
+            "",
+        ),
         (r"(?<=\d)(?:,\\!\s*|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
         (r"\\[,;: ]|\\q?quad", " "),
         (r"\\!", ""),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\(le|ge)q(?:slant)?", r"\\\1"),
-        (r"√\s*(?:(\d+|[a-z])|\(([^()]*)\))", r"\\sqrt{\1\2}"),
+        # Plain text, as LaTeX.
+        (r"(?:√|(?<![\\A-Za-z])sqrt)\s*(\d+(?:\.\d+)?|[a-z](?![a-z]))", r"\\sqrt{\1}"),
+        (r"√|(?<![\\A-Za-z])sqrt", r"\\sqrt"),
+        (r"(?<![\\A-Za-z])log(2|10)\(", r"\\log_{\1}("),
+        (rf"(?<![\\A-Za-z{{])((?:{_FUNCTIONS})(?= ?[(_^\d\\]| [a-z]\b))", r"\\\1"),
+        (rf"(?<![\\A-Za-z])({_GREEK})(?![A-Za-z])", r"\\\1 "),
+        (r"(?i)(?<![\\a-z])(?:infinity|inf|oo)(?![a-z])", r"\\infty "),
+        (r"([<>])=", lambda found: "\\le " if found[1] == "<" else "\\ge "),
+        (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
+        (r"\^(-\d+|-[a-z])", r"^{\1}"),
+        (r"(?<=\d) ?[x*] ?(?=10\^)", r"\\times "),
+        (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
+        (r"(?<=\d) *\\Omega$", " ohm"),
         (r"\\frac\s*(\w)", r"\\frac{\1}"),
         (r"(\\frac\s*\{[^{}]*\}|\\sqrt)\s*(\w)", r"\1{\2}"),
         (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\degree", " degrees "),
         (r"([_^])\{(\w)\}(?!\d)", r"\1\2"),
         (r"\\%|\bpercent\b", "%"),
         (_TEXT + r"\{\s*([ie]|[^{}A-Za-z]*)\s*\}", r"\1"),
+        (r"(?:(?<=[\d})])|(?<=\\pi)) *\\(?:text(?:rm|normal)?|mbox|mathrm)\s*\{([^{}]*)\}", _mark_unit),
         (_TEXT + r"\{([^{}]*)\}", r" \1 "),
         (r"(?<=\d)(?:\^\{\s*(?:st|nd|rd|th)\s*\}|(?:st|nd|rd|th)\b)", ""),
         (r"\s+", " "),
@@ -44,52 +72,13 @@ _REWRITES = [
     ]
 ]
 _LEAD_IN = re.compile(
-    r"(?i)^(?!.*\b(?:not|or|if)\b)(?:(?:the|so|thus|therefore|it)\b[^=]{0,80}?) (?:is|are|equals):? "
+    r"(?i)^(?!.*\b(?:not|or|if|because|since|which)\b)"
+    r"(?:(?:the|so|thus|therefore|it)\b[^=]{0,80}?) (?:is|are|equals):? "
 )
+_BRACKETS = re.compile(r"(?:(\^|\\sqrt) ?)?\(|\)")
+_SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\\mathbb ?\{R\} ?)?(?:[|:]|\\mid) ?(.*?) ?\\\}")
 _ASIDE = re.compile(r" \([a-z]{3,}(?: [a-z]+)*\)$")
 
-_KNOWN_UNITS = {
-    name: names.split()[0]
-    for names in [
-        "mm millimeter millimetre",
-        "cm centimeter centimetre",
-        "m meter metre",
-        "km kilometer kilometre",
-        "in inch inches",
-        "ft foot feet",
-        "yd yard",
-        "mi mile",
-        "mg milligram",
-        "g gram",
-        "kg kilogram",
-        "lb pound",
-        "oz ounce",
-        "ml milliliter",
-        "l liter litre",
-        "s sec second",
-        "min minute",
-        "h hr hour",
-        "day",
-        "week",
-        "month",
-        "year",
-        "cent",
-        "dollar usd",
-        "degree deg",
-        "rad radian",
-        "mph",
-        "sq",
-        "cu",
-    ]
-    for name in names.split()
-}
-# After a number, these words change its value or take it back.
-_NOT_UNITS = re.compile(
-    r"(?i)\b(or|and|not|no|is|if|maybe|perhaps|wrong|incorrect|more|less|least|most|plus|minus|times|over|mod|pi"
-    r"|sqrt|root|factorial|squared|cubed|half|halves|(third|quarter|fourth|fifth|tenth|dozen|hundred|thousand)s?"
-    r"|\w+illions?)\b"
-)
-_UNIT = re.compile(r"(?:(?<=[\d})])|(?<=\\pi))( ?)([A-Za-z]+\.?(?:[ /][A-Za-z]+\.?){0,2})(?: ?\^[23])?$")
 _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+"
 _NUMBER = re.compile(
     rf"(?P<sign>[+-]?) ?(?:(?P<plain>{_DIGITS})"
@@ -111,19 +100,21 @@ def normal_form(answer: str) -> str:
     answer = answer.translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         answer = pattern.sub(replacement, answer)
-    return _ASIDE.sub("", _LEAD_IN.sub("", answer.strip())).rstrip(". ")
+    form = _ASIDE.sub("", _LEAD_IN.sub("", _in_braces(answer).strip())).rstrip(". ")
+    return found[1] if (found := _SET_BUILDER.fullmatch(form)) else form
 
 
-def split_unit(form: str) -> tuple[str, str | None]:
-    """The quantity, and its unit if that is a known one. "2m" and "2 xy" are products, and stay whole."""
-    found = _UNIT.search(form)
-    if found and not _NOT_UNITS.search(found[2]):
-        words = re.findall("[a-z]+", found[2].lower())
-        known = [_KNOWN_UNITS.get(word) or _KNOWN_UNITS.get(word.removesuffix("s")) for word in words]
-        spaced = bool(found[1])
-        if (known[0] and (spaced or len(words[0]) > 1)) or (spaced and len(words[0]) > 3):
-            return form[: found.start()], known[0] if len(words) == 1 else None
-    return form.replace(" degrees", ""), None
+def _in_braces(form: str) -> str:
+    """Plain text has sqrt(2) and x^(n+1), where LaTeX has braces."""
+    closers: list[str] = []
+
+    def swap(found: re.Match[str]) -> str:
+        if found[0] == ")":
+            return closers.pop() if closers else ")"
+        closers.append("}" if found[1] else ")")
+        return f"{found[1]}{{" if found[1] else "("
+
+    return _BRACKETS.sub(swap, form) if "(" in form else form
 
 
 def read_number(form: str) -> Number | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy
 from latex2sympy2_extended import NormalizationConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify.grader import sympy_expr_eq
 
 from envyard.core.limits import cpu_limit
@@ -21,11 +22,12 @@ _LARGEST_EXPONENT = 100_000
 _READING = NormalizationConfig(
     basic_latex=True, malformed_operators=True, nits=True, units=False, boxed="none"
 )
+_KEEPING_CASE = ConversionConfig(lowercase_symbols=False)
 
 
 @lru_cache(maxsize=1024)
 def _read(text: str) -> Any:
-    return latex2sympy(text, normalization_config=_READING)
+    return latex2sympy(text, normalization_config=_READING, conversion_config=_KEEPING_CASE)
 
 
 def _is_vast(value: Any) -> bool:

@@ -10,7 +10,7 @@ from envyard.policies.base import Policy
 from envyard.policies.human import HumanPolicy
 from envyard.policies.scripted import OraclePolicy
 
-EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+EMBEDDED_MODEL = "local:ibm-granite/granite-4.0-350m"
 OPENAI_URL = "https://api.openai.com/v1"
 
 

@@ -1,16 +1,21 @@
 """What is left to do of a run."""
 
+import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
+from string import ascii_uppercase
 
 from envyard.core.errors import UsageError
+from envyard.core.messages import text_of
 from envyard.core.plain import digest
-from envyard.core.types import Rollout
+from envyard.core.types import Rollout, Task
 from envyard.rollout.scheduler import Group, together
 from envyard.rollout.sources import InOrder
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
 from envyard.workers.mixed import AnyHandle
+
+_MISREAD_FILES = "0.1.0"  # this release left out options and passages, and took solutions for answers
 
 
 class Plan:
@@ -66,6 +71,7 @@ class Plan:
             raise UsageError(changed.format("in whether they have group rewards"))
         if was.tasks_digest:
             if await handle.fingerprint(was.split, count) != was.tasks_digest:
+                await self._refuse_if_misread(source, was)
                 raise UsageError(changed.format(f"somewhere among the first {count}"))
             return
         saved = {r.example_id: r.task_digest for r in self.saved() if r.task_digest}
@@ -76,3 +82,26 @@ class Plan:
             for index, task in zip(chunk, tasks, strict=True):
                 if digest(task) != saved[index]:
                     raise UsageError(changed.format(f"task {index} is another"))
+
+    async def _refuse_if_misread(self, source: InOrder, was: Metadata) -> None:
+        if was.version_info.get("envyard") != _MISREAD_FILES:
+            return
+        for old in islice((rollout for rollout in self.saved() if rollout.prompt), 256):
+            if fault := _misreading(old, await source.task(old.example_id)):
+                raise UsageError(
+                    f"The tasks have changed since the run began: envyard {_MISREAD_FILES} misread their "
+                    f"file ({fault}). The saved scores are not of today's tasks, so the run cannot be "
+                    "resumed. Start a new run."
+                )
+
+
+def _misreading(old: Rollout, task: Task) -> str | None:
+    asked, asks = text_of(old.prompt[-1]), text_of(task.prompt[-1]) if task.prompt else ""
+    if asked != asks and asked in asks:
+        return f"the model saw only a part of task {old.example_id}"
+    gold = str(old.answer)
+    if asked == asks and re.search(r"####|\\boxed", gold) and old.answer != task.answer:
+        return f"a whole worked solution was taken for the answer to task {old.example_id}"
+    if asked == asks and gold.isdigit() and task.answer in tuple(ascii_uppercase):
+        return f"an option's index was taken for the answer to task {old.example_id}"
+    return None

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from envyard.core.messages import without_reasoning
 from envyard.core.plain import dumps
+from envyard.core.reasoning import without_reasoning
 from envyard.core.tools import with_parsed_arguments
 from envyard.core.types import Message, Rollout
 from envyard.runs.store import read_metadata, read_rollouts
@@ -47,7 +47,8 @@ def _for_training(message: Message, reasoning: bool) -> Message:
     message = dict(message)
     thought, text = message.pop("reasoning_content", None), message["content"]
     if not reasoning:
-        message["content"] = without_reasoning(text).lstrip() if "think>" in text else text
+        spoken = without_reasoning(text)
+        message["content"] = text if spoken == text else spoken.lstrip()
     elif thought:
         message["content"] = f"<think>\n{thought}\n</think>\n\n{text}"
     return message

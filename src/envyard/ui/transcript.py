@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from envyard.core.messages import text_of
 from envyard.core.plain import dumps
+from envyard.core.reasoning import split_reasoning
 from envyard.core.types import Message, Rollout
 from envyard.ui.summary import figure
 from envyard.ui.text import printable, shorten
@@ -52,9 +53,8 @@ def parts(rollout: Rollout) -> Iterator[Block]:
 def _of_message(message: Message) -> Iterator[Block]:
     role, text, calls = str(message.get("role")), text_of(message), message.get("tool_calls") or ()
     reasoning = message.get("reasoning_content")
-    if role == "assistant" and not reasoning and "</think>" in text:
-        reasoning, _, text = text.partition("</think>")
-        reasoning, text = reasoning.strip().removeprefix("<think>").strip(), text.strip()
+    if role == "assistant" and not reasoning and (split := split_reasoning(text))[1] != text:
+        reasoning, text = split[0], split[1].strip()
     if reasoning:
         yield Block("reasoning", "reasoning", str(reasoning))
     if text or not calls:

@@ -144,7 +144,7 @@ class Launcher:
         ready = await accepting.result().ready if accepting.done() else None
         if isinstance(ready, Ready):
             for warning in ready.warnings:
-                if warning not in self._warned:
+                if warning not in self._warned and not self._spec.salt:  # a salted load repeats another
                     self._warned.add(warning)
                     log.warning("%s", warning)
             process = Process(accepting.result(), open_slot(seat.slot), ready.pid, reap)
