@@ -170,6 +170,7 @@ def test_where_the_right_option_is_kept_apart_its_place_gives_nothing_away(layou
         f"{task['answer']}. Wren" in task["question"] and task["question"].count("\n") == 4 for task in tasks
     )
     assert read(rows[::-1], "t.parquet") == tasks[::-1]
+    assert read([APART[layout](f" Which one\xa0flies, {n}?") for n in range(30)]) == tasks
     assert (
         "".join(task["answer"] for task in tasks[:12]) == "ACAACBCACBCB"
     )  # the order is part of a task's id

@@ -92,3 +92,19 @@ def test_odd_replies_are_scored_and_do_not_pass(folder):
     replies = iter(ODD_REPLIES * 1000)
     summary = run(folder, lambda _: next(replies), concurrency=1).summary
     assert (summary.scored, summary.pass_at_k["1"], summary.avg_metrics["forfeit"]) == (5, 0, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("qa", {"path": "tasks.csv"}),
+        ("rlve", {"environments": "Sorting"}),
+        ("reasoning-gym-tasks", {"generators": "chain_sum"}),
+    ],
+)
+def test_a_prefill_starts_the_reply(name, args, endpoint):
+    Path("tasks.csv").write_text("question,answer\nWhy?,So\n")
+    run = endpoint.play(name, lambda _: "1</answer>", env_args=args | {"prefill": "<answer>"}, num_examples=1)
+    assert endpoint.bodies[0]["messages"][-1] == {"role": "assistant", "content": "<answer>"}
+    assert run.rollouts[0].completion[0]["content"] == "<answer>1</answer>"

@@ -67,6 +67,7 @@ CHOICES += cases(
 CHOICES += cases("B, A, C", "", ["B, A and C"], ["A, B, C"])
 CHOICES += cases("B", "Which is boron?\nA. B\nB. Al", ["B", "Al"], ["A"])
 CHOICES += cases("C", "Pick.\nA. 1\nB. 2\nC. 1", ["A", "C", "1"], ["B"])
+CHOICES += cases("Tt", "Which is mixed?\nA. tt\nB. Tt", ["Tt", "B"], ["tt", "A"])
 
 NUMBERS = cases(
     "540",

@@ -1,13 +1,14 @@
 """A real small model, in this process and behind a real third-party server."""
 
 import asyncio
+import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import SMALL_MODEL, calls, cli, doubling, play, saved, wait_until
+from support import ROOT, SMALL_MODEL, calls, cli, doubling, play, saved, wait_until
 
 import envyard as ey
 from envyard.core.messages import as_assistant
@@ -141,3 +142,17 @@ def test_wordle_through_transformers_serve():
     assert (done.returncode, len(row["turns"]), unknown.returncode) == (0, 6, 2)
     assert all(message["content"] for message in row["completion"])
     assert 6 <= row["token_usage"]["output_tokens"] <= 48
+
+
+def test_the_embedded_model_earns_on_the_readmes_example_and_calls_a_tool():
+    example = re.search(r"# doubling.py\n.*?(?=```)", (ROOT / "README.md").read_text(), re.DOTALL)
+    Path("doubling.py").write_text(example[0])
+    assert play("doubling.py", None, num_examples=6, max_tokens=16, seed=0).summary.avg_reward > 0.5
+
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        return "Sunny"
+
+    env = ey.ToolEnv([{"question": "What is the weather in Oslo?"}], ey.Rubric([]), [weather], max_turns=1)
+    metrics = play(env, None, max_tokens=40, temperature=0).summary.avg_metrics
+    assert (metrics["total_tool_calls"], metrics["tool_errors"]) == (1, 0)

@@ -110,9 +110,11 @@ def read_scored(value: Any, column: str, where: str) -> tuple[list[str], list[st
     try:
         pairs = zip(value["choices"], value["labels"], strict=True) if "labels" in value else value.items()
         scores = {as_text(text, column, where): float(score) for text, score in pairs if score is not None}
-        top = max(score for score in scores.values() if score > 0)
     except (TypeError, ValueError, KeyError, AttributeError):
-        raise UsageError(f'{where}: "{column}" must give each option a score, and one above 0.') from None
+        scores = {}
+    top = max(scores.values(), default=0)
+    if len(scores) < 2 or not top > 0:
+        raise UsageError(f'{where}: "{column}" must give two or more options a score, and one above 0.')
     return [text for text in scores if scores[text] == top], [text for text in scores if scores[text] < top]
 
 

@@ -156,9 +156,10 @@ class RowMaker:
         else:
             return None
         self._use("options", *layout.scored, *layout.wrong)
-        texts = shuffled(
-            right + wrong, [values[name] for name in (*layout.question, *layout.fields.values())]
+        asking = (
+            name for name in (*layout.question, *layout.fields.values()) if not holds_objects(values[name])
         )
+        texts = shuffled(right + wrong, [as_passage(values[name], name, where) for name in asking])
         return Choice(texts, [texts.index(text) for text in right], needs_all=len(right) == 1)
 
     def _use(self, role: str, *columns: str) -> None:

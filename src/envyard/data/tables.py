@@ -143,7 +143,7 @@ def _choice_names(rows: list[list[str]], columns: Columns) -> list[str]:
     """The names for a table with no header, if its rows are a question, options and a key."""
     count = max(map(len, rows)) - 2
     keys = {*LETTERS[:count], *map(str, range(count + 1))}
-    keyed = [len(cells) == count + 2 and cells[-1] in keys for cells in rows]
+    keyed = [len(cells) == count + 2 and cells[-1].upper() in keys for cells in rows]
     is_task = keyed[0] and re.search(r"[^ -~]|[ ?]", rows[0][0]) and not columns.found_in(rows[0][:1])
     if 2 <= count <= 10 and is_task and 2 * sum(keyed) > len(keyed):
         return ["question", *LETTERS[:count], "answer"]

@@ -31,12 +31,7 @@ def key_of(gold: str, options: Sequence[str]) -> list[str]:
     """The letters that a gold answer stands for; none if it is no key."""
     if options:
         letters = _letters(gold, options)
-        same = [
-            letter
-            for letter, text in zip(LETTERS, options, strict=False)
-            if normalised(text) == normalised(gold)
-        ]
-        return letters if len(letters) == 1 else same[:1] or letters
+        return letters if len(letters) == 1 else _spelt(unstyled(gold), options) or letters
     is_key = re.fullmatch(r"\(?[A-Z]\)?(?:, ?[A-Z])*", gold)
     return re.findall("[A-Z]", gold) if is_key else []
 
@@ -50,7 +45,7 @@ def picked(answer: str, options: Sequence[str], says: Callable[[str, str], bool]
     alone = _ALONE.fullmatch(answer)
     if alone and alone[1].upper() in _labels(options):
         return [alone[1].upper()]
-    if found := _by_text(options, lambda text: normalised(text) == normalised(answer)):
+    if found := _spelt(answer, options):
         return found
     if (trailing := _TRAILING.fullmatch(answer)) and _is_text_of(trailing[2], trailing[1], options):
         return [trailing[2]]
@@ -84,6 +79,12 @@ def _letters(answer: str, options: Sequence[str]) -> list[str]:
 def _by_text(options: Sequence[str], matches: Callable[[str], bool]) -> list[str]:
     found = [text for text in dict.fromkeys(options) if text and matches(text)]
     return [LETTERS[options.index(found[0])]] if len(found) == 1 else []
+
+
+def _spelt(answer: str, options: Sequence[str]) -> list[str]:
+    """The option with this text. Letter case counts where it alone sets options apart, as in Aa and aa."""
+    exactly = _by_text(options, lambda text: unstyled(text).rstrip(".") == answer.rstrip("."))
+    return exactly or _by_text(options, lambda text: normalised(text) == normalised(answer))
 
 
 def _is_text_of(letter: str, text: str, options: Sequence[str]) -> bool:

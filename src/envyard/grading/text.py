@@ -52,7 +52,7 @@ def grade_text(
     marked = final_answers(reply, closing=not cut_off)
     answers = marked or [_unmarked(reply, question, cut_off)]
     is_right = partial(_is_right, golds=golds, question=question, options=options)
-    is_verbatim = normalised(reply) in map(normalised, golds)
+    is_verbatim = not options and normalised(reply) in map(normalised, golds)
     correct = bool(reply) and (is_verbatim or all(map(is_right, answers)))
     return Grade(correct, " or ".join(answers)[:MAX_LENGTH] or None)
 
@@ -91,7 +91,7 @@ def _is_right(answer: str, golds: list[str], question: str, options: list[str]) 
             is_right = {texts[each] or each for each in chosen} == {texts[each] or each for each in key}
         else:
             is_right = bool(key and chosen == key) or says(answer, last_box(gold) or gold)
-        if is_right or normalised(answer) == normalised(gold):
+        if is_right or answer == gold:
             return True
     return False
 
