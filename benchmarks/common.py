@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from envyard.hub.venvs import ensure_venv
+from envyard.modules.venvs import ensure_venv
 
 
 def peer_bin(*requirements: str) -> Path:

@@ -3,12 +3,29 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 from support import ROOT
 
+import envyard as ey
 from envyard.hub.staging import _part_that_plays
 
 SOURCE = ROOT / "src" / "envyard"
+
+# A package imports only from the lines below its own, inside functions too.
+LAYERS = [
+    "cli",
+    "bridges",
+    "audit train",
+    "evaluation",
+    "rollout",
+    "workers hub",
+    "modules",
+    "kinds grading ui",
+    "policies runs data sandbox",
+    "core",
+]
 
 
 def imports():
@@ -22,15 +39,30 @@ def imports():
                         yield path.relative_to(SOURCE).with_suffix("").parts, (*name[1:], "")
 
 
-def test_core_imports_nothing_else_of_ours_and_nothing_imports_the_cli():
-    edges = {(source[0], target[0]) for source, target in imports()}
-    assert {target for source, target in edges if source == "core"} == {"core"}
-    assert {source for source, target in edges if target == "cli"} == {"cli", "__main__"}
+def test_a_package_imports_only_from_lower_layers():
+    layer = {package: number for number, line in enumerate(LAYERS) for package in line.split()}
+    assert set(layer) == {file.parent.name for file in SOURCE.glob("*/__init__.py")}
+    edges = {(source, target[0]) for source, target in imports() if source[0] != target[0] in layer}
+    inside = [(source, target) for source, target in edges if source[0] in layer]
+    assert [(source, target) for source, target in inside if layer[source[0]] >= layer[target]] == []
+
+
+def test_only_the_templates_import_the_public_names_which_reach_every_layer():
+    public = {source for source, target in imports() if target[0] in ("", *ey.__all__)}
+    assert {source[:2] for source in public} == {("hub", "templates")}
+
+
+def test_no_file_imports_itself_through_others():
+    files = {file.relative_to(SOURCE).with_suffix("").parts for file in SOURCE.rglob("*.py")}
+    needs = defaultdict(set)
+    for source, target in imports():
+        needs[source] |= {target[:n] for n in range(len(target))} & files
+    assert set(TopologicalSorter(needs).static_order()) <= files  # or it raises, with the cycle
 
 
 def test_no_bridge_imports_another():
     pairs = {(source[1], target[1]) for source, target in imports() if source[0] == target[0] == "bridges"}
-    assert pairs and [pair for pair in pairs if pair[0] != pair[1]] == []
+    assert pairs and [pair for pair in pairs if pair[1] not in (pair[0], "shared")] == []
 
 
 def test_the_package_and_a_worker_need_only_msgspec():
@@ -44,4 +76,4 @@ def test_the_part_that_a_pushed_module_carries_imports_nothing_that_is_left_behi
     carried = {file.relative_to(SOURCE).with_suffix("").parts for file in _part_that_plays()}
     every = {file.relative_to(SOURCE).with_suffix("").parts for file in SOURCE.rglob("*.py")}
     needed = {target[:n] for source, target in imports() if source in carried for n in range(len(target))}
-    assert ("ui", "text") in needed and needed & every <= carried
+    assert ("ui", "progress") in needed and needed & every <= carried

@@ -16,13 +16,14 @@ import envyard as ey
 from envyard.audit.findings import Finding
 from envyard.bridges.openenv import protocol
 from envyard.cli import _COMMANDS
-from envyard.core import curriculum, dataset_env, types
+from envyard.core import types
+from envyard.core.description import Member
+from envyard.evaluation.options import Options
+from envyard.evaluation.rescore import Change
 from envyard.grading.math import Grade
-from envyard.hub.find import BUNDLED, find, modules_in
-from envyard.hub.mixes import Member
-from envyard.hub.signatures import arguments_of
-from envyard.rollout.options import Options
-from envyard.rollout.rescore import Change
+from envyard.kinds import curriculum, dataset_env
+from envyard.modules.find import BUNDLED, find, modules_in
+from envyard.modules.signatures import arguments_of
 from envyard.runs.compare import Comparison
 from envyard.runs.metadata import Metadata
 from envyard.runs.summary import Slice, Summary

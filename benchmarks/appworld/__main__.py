@@ -13,10 +13,10 @@ import psutil
 
 from benchmarks.common import machine, table
 from envyard.core.types import Reply
-from envyard.hub.venvs import interpreter_for
+from envyard.evaluation.settings import new_run
+from envyard.modules.venvs import interpreter_for
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
-from envyard.rollout.settings import new_run
 
 CODE = "print(apis.supervisor.show_profile())"
 FRESH = f"""

@@ -15,7 +15,7 @@ from typing import Any
 
 import envyard as ey
 from benchmarks.common import machine, table
-from envyard.hub.configs import read_config
+from envyard.modules.configs import read_config
 from envyard.runs.curves import read_metrics
 from envyard.runs.store import read_metadata
 

@@ -10,9 +10,9 @@ import psutil
 
 import envyard as ey
 from envyard.core.types import Reply
+from envyard.evaluation.settings import new_run
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
-from envyard.rollout.settings import new_run
 
 TURNS = 20
 

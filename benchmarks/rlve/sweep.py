@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import envyard as ey
-from envyard.hub.find import find
-from envyard.hub.venvs import interpreter_for
+from envyard.modules.find import find
+from envyard.modules.venvs import interpreter_for
 
 
 class Result(NamedTuple):

@@ -4,31 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from envyard._version import __version__
-from envyard.core.curriculum import Curriculum
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import InfraError, UsageError
-from envyard.core.gym import GymEnv
-from envyard.core.limits import cpu_limit, is_formula
-from envyard.core.mix import Mix
-from envyard.core.parsers import Parser, ThinkParser, XMLParser
 from envyard.core.reasoning import without_reasoning
-from envyard.core.rubric import Rubric
-from envyard.core.tools import ToolEnv
-from envyard.core.turns import MultiTurnEnv, SingleTurnEnv
 from envyard.core.types import Message, Rollout, Score, Step, Task, Transcript
+from envyard.grading.limits import cpu_limit, is_formula
+from envyard.kinds.curriculum import Curriculum
+from envyard.kinds.gym import GymEnv
+from envyard.kinds.mix import Mix
+from envyard.kinds.parsers import Parser, ThinkParser, XMLParser
+from envyard.kinds.rubric import Rubric
+from envyard.kinds.tools import ToolEnv
+from envyard.kinds.turns import MultiTurnEnv, SingleTurnEnv
 
 if TYPE_CHECKING:
+    from envyard.bridges.verifiers.entry import entry_point
     from envyard.data.tasks import read_tasks
+    from envyard.evaluation.api import aevaluate, evaluate
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
     from envyard.grading.text import grade_text
-    from envyard.hub.entry import entry_point
-    from envyard.hub.load import load
-    from envyard.rollout.api import aevaluate, evaluate
+    from envyard.modules.load import load
     from envyard.rollout.game import Game
     from envyard.runs.run import Run
-    from envyard.workers.sandbox import Sandbox
+    from envyard.sandbox.sandbox import Sandbox
 
 __all__ = [
     "Curriculum",
@@ -74,14 +74,14 @@ _LAZY = {
     "Game": "rollout.game",
     "Judge": "grading.judge",
     "Run": "runs.run",
-    "Sandbox": "workers.sandbox",
-    "aevaluate": "rollout.api",
-    "entry_point": "hub.entry",
-    "evaluate": "rollout.api",
+    "Sandbox": "sandbox.sandbox",
+    "aevaluate": "evaluation.api",
+    "entry_point": "bridges.verifiers.entry",
+    "evaluate": "evaluation.api",
     "final_answer": "grading.extract",
     "grade_math": "grading.math",
     "grade_text": "grading.text",
-    "load": "hub.load",
+    "load": "modules.load",
     "read_tasks": "data.tasks",
 }
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from support import cli, start_cli
 
-from envyard.hub.venvs import ensure_venv
+from envyard.modules.venvs import ensure_venv
 
 DRIVERS = Path(__file__).with_name("drivers")
 GAMES = str(DRIVERS / "games.py")

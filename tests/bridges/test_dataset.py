@@ -7,10 +7,10 @@ from bridges.parity import DRIVERS, GAMES, dataset, kind
 from support import cli
 
 import envyard as ey
+from envyard.bridges.shared import resident
+from envyard.bridges.shared.text_play import grade, start, without_end_token
+from envyard.bridges.shared.tickets import Ticket
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.for_trainers import resident
-from envyard.rollout.for_trainers.text_play import grade, start, without_end_token
-from envyard.rollout.for_trainers.tickets import Ticket
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from support import SMALL_MODEL
 
 import envyard as ey
 from envyard.bridges import miles
-from envyard.rollout.for_trainers import resident
+from envyard.bridges.shared import resident
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import pytest
 from bridges.parity import CASES, dataset
 from support import lines_in, wait_until
 
-from envyard.rollout.for_trainers import resident
+from envyard.bridges.shared import resident
 
 BRIDGE = "envyard.bridges.open_instruct"
 

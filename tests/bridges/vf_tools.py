@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from envyard.hub.venvs import ensure_venv
+from envyard.modules.venvs import ensure_venv
 
 # The last two as a module's venv names them, so that one venv serves both.
 RELEASES = {"0.1.14": "verifiers==0.1.14", "0.3.1": "verifiers<=0.3.1", "0.4.0": "verifiers==0.4.0"}

@@ -19,12 +19,12 @@ import pytest
 from support import ROOT, SMALL_MODEL, calls, cli, in_turn, saved, wait_until
 
 import envyard as ey
-from envyard.hub.find import find
-from envyard.hub.venvs import interpreter_for
+from envyard.evaluation.settings import new_run
+from envyard.modules.find import find
+from envyard.modules.venvs import interpreter_for
 from envyard.policies.scripted import FunctionPolicy, OraclePolicy
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
-from envyard.rollout.settings import new_run
 
 pytestmark = pytest.mark.slow
 

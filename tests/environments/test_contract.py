@@ -12,7 +12,7 @@ import pytest
 from support import MODULE_FOLDERS, calls, cli, play
 
 import envyard as ey
-from envyard.hub.find import find
+from envyard.modules.find import find
 
 # Arguments for the modules that cannot load without data.
 ARGS = {

@@ -8,8 +8,8 @@ from support import play
 
 import envyard as ey
 from benchmarks.rlve.sweep import sweep
-from envyard.hub.find import find
-from envyard.hub.venvs import interpreter_for
+from envyard.modules.find import find
+from envyard.modules.venvs import interpreter_for
 
 pytestmark = pytest.mark.slow
 

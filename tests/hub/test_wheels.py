@@ -6,8 +6,8 @@ from zipfile import ZipFile
 import pytest
 from support import MODULE_FOLDERS, uv
 
-from envyard.hub.find import at
 from envyard.hub.staging import carry_envyard, copy_module
+from envyard.modules.find import at
 
 pytestmark = pytest.mark.slow
 

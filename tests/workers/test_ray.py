@@ -14,8 +14,8 @@ from support import COMMAND, DOUBLING, cli, doubling, lines_in, play, saved, wai
 
 import envyard as ey
 from benchmarks.ray.confined import ADDRESS, Confined, obstacle
-from envyard.hub.find import find
-from envyard.hub.load import load_module
+from envyard.modules.find import find
+from envyard.modules.load import load_module
 from envyard.workers.cluster import parcel
 from envyard.workers.wire import Spec
 
@@ -185,7 +185,7 @@ def test_a_loss_midway_leaves_the_rewards_of_a_local_run(cluster, loss):
 SLOW_TO_HEAR = """
 import asyncio, faulthandler, sys
 import ray
-from envyard.hub.find import find
+from envyard.modules.find import find
 from envyard.workers.cluster.remote import RemotePool
 from envyard.workers.cluster.site import Cluster
 from envyard.workers.handle import Handle

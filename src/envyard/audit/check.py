@@ -12,12 +12,12 @@ from envyard.audit.packaging import packaging
 from envyard.audit.sampling import Shelf, by_tag, read_shelf, spread
 from envyard.audit.trials import Player
 from envyard.core.errors import UsageError
-from envyard.hub.find import find
-from envyard.rollout import settings
+from envyard.core.types import EnvError
+from envyard.evaluation import settings
+from envyard.evaluation.options import load_dotenv
+from envyard.modules.find import find
 from envyard.rollout.opening import open_environment
-from envyard.rollout.options import load_dotenv
 from envyard.rollout.scheduler import together
-from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 _IN_FLIGHT = 16

@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 
 from envyard.audit.findings import Finding
-from envyard.hub.find import Module, canonical
-from envyard.hub.requirements import requirements, split_requirement
+from envyard.modules.find import Module, canonical
+from envyard.modules.requirements import requirements, split_requirement
 
 
 def packaging(module: Module) -> Iterator[Finding]:

@@ -6,8 +6,8 @@ from envyard.audit.findings import Finding
 from envyard.audit.sampling import Shelf, spread
 from envyard.audit.trials import Player, Trial
 from envyard.core.plain import digest
+from envyard.core.types import EnvError
 from envyard.rollout.scheduler import together
-from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 _MEND_REWARDS = (

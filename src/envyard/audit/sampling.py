@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from envyard.audit.findings import Finding
-from envyard.core.mix import PART
-from envyard.core.types import Task, stop_on_bad_input
+from envyard.core.description import PART
+from envyard.core.types import EnvError, Task, stop_on_bad_input
 from envyard.rollout.scheduler import together
-from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 _MOST_READ = 20_000  # of a finite split

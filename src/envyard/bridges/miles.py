@@ -10,17 +10,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from envyard.bridges.shared.drawing import Drawing
+from envyard.bridges.shared.text_play import grade
+from envyard.bridges.shared.tickets import Ticket
+from envyard.bridges.shared.token_play import Aborted, Budget, codec_for, play_tokens
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Rollout
+from envyard.evaluation import settings
+from envyard.evaluation.options import Options
 from envyard.policies.tape import Sampled
-from envyard.rollout import settings
 from envyard.rollout.blocking import there, wait_for
-from envyard.rollout.for_trainers.drawing import Drawing
-from envyard.rollout.for_trainers.text_play import grade
-from envyard.rollout.for_trainers.tickets import Ticket
-from envyard.rollout.for_trainers.token_play import Aborted, Budget, codec_for, play_tokens
-from envyard.rollout.options import Options
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 

@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 from open_instruct.environments.base import BaseEnvConfig, StepResult, TextRLEnvironment
 from openenv.core.env_server.types import State
 
+from envyard.bridges.shared.text_play import TextPlay, start
+from envyard.bridges.shared.tickets import Ticket
 from envyard.core.plain import digest, mend
-from envyard.core.types import Message
+from envyard.core.types import EnvError, Message
 from envyard.rollout.blocking import there
-from envyard.rollout.for_trainers.text_play import TextPlay, start
-from envyard.rollout.for_trainers.tickets import Ticket
-from envyard.workers.calls import EnvError
 
 __all__ = ["EnvyardEnv", "EnvyardEnvConfig", "register"]
 

@@ -6,10 +6,10 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
+from envyard.bridges.shared.text_play import TextPlay, start
+from envyard.bridges.shared.tickets import Ticket
 from envyard.core.types import Message
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.for_trainers.text_play import TextPlay, start
-from envyard.rollout.for_trainers.tickets import Ticket
 
 __all__ = ["EnvyardEnv", "register"]
 

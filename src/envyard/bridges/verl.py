@@ -5,12 +5,12 @@ from uuid import uuid4
 
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
+from envyard.bridges.shared.text_play import grade
+from envyard.bridges.shared.tickets import Ticket
+from envyard.bridges.shared.token_play import Budget, codec_for, play_tokens
 from envyard.core.errors import InfraError
 from envyard.policies.tape import Sampled
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.for_trainers.text_play import grade
-from envyard.rollout.for_trainers.tickets import Ticket
-from envyard.rollout.for_trainers.token_play import Budget, codec_for, play_tokens
 
 __all__ = ["EnvyardAgentLoop", "compute_score"]
 

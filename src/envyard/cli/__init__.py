@@ -6,7 +6,7 @@ import sys
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, one_line
-from envyard.ui.text import printable
+from envyard.core.text import printable
 
 _COMMANDS = (
     *("eval", "check", "train", "run", "serve", "dataset"),

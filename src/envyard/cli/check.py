@@ -1,9 +1,9 @@
 """`envyard check`."""
 
 from envyard.audit.check import check
+from envyard.cli.findings import show_report
 from envyard.cli.flags import EnvArgs, json_object
 from envyard.cli.support import ascii_json, run_async
-from envyard.ui.findings import show_report
 
 
 def check_command(

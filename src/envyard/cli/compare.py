@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from envyard.cli.findings import show_comparison
 from envyard.cli.support import ascii_json
 from envyard.runs.compare import compare
-from envyard.ui.findings import show_comparison
 
 
 def compare_command(run_a: Path, run_b: Path, /, *, metric: str | None = None, json: bool = False) -> None:

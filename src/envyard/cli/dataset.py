@@ -1,10 +1,10 @@
 """`envyard dataset`."""
 
+from envyard.bridges.shared.dataset import write_dataset
 from envyard.cli.flags import EnvArgs, File, Tasks, json_object
 from envyard.cli.support import run_async
-from envyard.rollout.for_trainers.dataset import write_dataset
-from envyard.rollout.options import Options
-from envyard.ui.text import say
+from envyard.core.text import say
+from envyard.evaluation.options import Options
 
 
 def dataset_command(

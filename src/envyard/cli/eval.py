@@ -6,8 +6,8 @@ from cyclopts import Parameter
 
 from envyard.cli.flags import BaseUrl, EnvArgs, Folder, Model, Rollouts, Tasks, Tokens, json_object
 from envyard.cli.support import ascii_json, run_async, run_fields
-from envyard.rollout.evaluation import Evaluation
-from envyard.rollout.options import Options
+from envyard.evaluation.evaluation import Evaluation
+from envyard.evaluation.options import Options
 from envyard.runs.run import Run, RunStopped
 from envyard.ui.summary import show_run
 

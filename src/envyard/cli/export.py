@@ -7,10 +7,10 @@ from cyclopts import Parameter
 
 from envyard.cli.flags import File
 from envyard.core.errors import UsageError
+from envyard.core.text import say
 from envyard.data.writing import NewFile
 from envyard.runs.export import example, select
 from envyard.ui.progress import show_notices
-from envyard.ui.text import say
 
 
 def export_command(

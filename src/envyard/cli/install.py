@@ -1,11 +1,11 @@
 """`envyard install`."""
 
-from envyard.hub.find import find
+from envyard.core.text import say
+from envyard.evaluation.options import load_dotenv
 from envyard.hub.install import install
 from envyard.hub.staging import install_into
-from envyard.rollout.options import load_dotenv
+from envyard.modules.find import find
 from envyard.ui.progress import show_notices
-from envyard.ui.text import say
 
 
 def install_command(source: str, /, *, into: str | None = None) -> None:

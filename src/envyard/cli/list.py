@@ -6,10 +6,10 @@ from typing import Any
 
 from envyard.cli.support import ascii_json
 from envyard.core.errors import UsageError
-from envyard.hub.find import Module, available
+from envyard.core.text import say
 from envyard.hub.pull import origin_of
-from envyard.hub.signatures import arguments_of
-from envyard.ui.text import say
+from envyard.modules.find import Module, available
+from envyard.modules.signatures import arguments_of
 
 
 def list_command(*, json: bool = False) -> None:

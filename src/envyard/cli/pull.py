@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from envyard.cli.flags import Folder
+from envyard.core.text import say
+from envyard.evaluation.options import load_dotenv
 from envyard.hub.pull import folder_name, pull
-from envyard.rollout.options import load_dotenv
 from envyard.ui.progress import show_notices
-from envyard.ui.text import say
 
 
 def pull_command(slug: str, /, *, output_dir: Folder = None) -> None:

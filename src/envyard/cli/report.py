@@ -4,9 +4,9 @@ from pathlib import Path
 
 from envyard.cli.flags import File
 from envyard.core.errors import UsageError
+from envyard.core.text import say
 from envyard.runs.catalogue import find_runs
 from envyard.ui.report.page import write_report
-from envyard.ui.text import say
 
 
 def report_command(*runs: Path, output: File, sample: int = 1000) -> None:

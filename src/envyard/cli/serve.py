@@ -7,7 +7,7 @@ from envyard.bridges.openenv.sessions import Bounds
 from envyard.cli.flags import EnvArgs, json_object
 from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
-from envyard.rollout.options import Options
+from envyard.evaluation.options import Options
 
 
 def serve_command(

@@ -5,9 +5,9 @@ from pathlib import Path
 from envyard.cli.flags import EnvArgs, Folder, Model, Rollouts, Tokens, given, json_object
 from envyard.cli.support import ascii_json, commanding
 from envyard.core.errors import UsageError
+from envyard.core.text import say
 from envyard.runs.curves import read_metrics
 from envyard.train import run
-from envyard.ui.text import say
 from envyard.ui.training import show_evaluation
 
 

@@ -9,7 +9,9 @@ from typing import Any, cast
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import MaybeAsync, T
 
-_CORE = os.path.dirname(__file__) + os.sep
+_CORE = tuple(
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "") for name in ("core", "kinds")
+)
 
 
 @types.coroutine
@@ -24,7 +26,9 @@ async def settle(value: MaybeAsync[T]) -> T:
     # Workers start each call outside any event loop, where sync code is fastest and free to use
     # asyncio.run. This pause is their cue to move the call into one. The core's own coroutines need
     # none, as they wait only through this function.
-    if not (inspect.iscoroutine(value) and value.cr_code.co_filename.startswith(_CORE)):
+    if not (
+        inspect.iscoroutine(value) and value.cr_code.co_filename.startswith(_CORE)
+    ) or value.cr_code.co_filename.endswith("relay.py"):
         await _pause()
     return cast(T, await value)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from envyard.core.plain import dumps
+from envyard.core.plain import dumps, loads
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
@@ -66,3 +66,32 @@ def _as_tool_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
 
 def count_turns(messages: Sequence[Message]) -> int:
     return sum(message["role"] == "assistant" for message in messages)
+
+
+class BadCall(Exception):
+    """The model called a tool wrongly. The message is written for the model."""
+
+
+def read_arguments(text: str) -> dict[str, Any]:
+    try:
+        arguments = loads(text.strip() or "{}")
+    except ValueError as error:
+        raise BadCall(f"the arguments are not valid JSON ({error}).") from None
+    if isinstance(arguments, str):
+        raise BadCall("the arguments are a JSON string. Send a JSON object, encoded once.")
+    if not isinstance(arguments, dict):
+        raise BadCall("the arguments must be a JSON object.")
+    return arguments
+
+
+def with_parsed_arguments(message: Message) -> Message:
+    """Chat templates want a call's arguments as an object, where the protocol has them as text."""
+
+    def parsed(function: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {**function, "arguments": read_arguments(function["arguments"])}
+        except BadCall:
+            return {**function, "arguments": {"malformed_arguments": function["arguments"]}}
+
+    calls = [{**call, "function": parsed(call["function"])} for call in message.get("tool_calls") or ()]
+    return {**message, "tool_calls": calls} if calls else message

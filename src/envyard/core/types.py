@@ -222,3 +222,12 @@ def rollout_of(
 def never_played(example_id: int, rollout_index: int, error: Failure) -> Rollout:
     """The record of a rollout whose task could not be made."""
     return Rollout(example_id=example_id, rollout_index=rollout_index, error=error, stop_condition="error")
+
+
+class EnvError(Exception):
+    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
+
+    def __init__(self, failure: Failure, exhausted: bool = False) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+        self.exhausted = exhausted

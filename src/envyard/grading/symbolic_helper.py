@@ -13,7 +13,7 @@ from latex2sympy2_extended import NormalizationConfig, latex2sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify.grader import sympy_expr_eq
 
-from envyard.core.limits import cpu_limit
+from envyard.grading.limits import cpu_limit
 
 CPU_SECONDS = 1.0
 _LARGEST_EXPONENT = 100_000

@@ -8,9 +8,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from envyard.core.errors import UsageError
-from envyard.hub.find import CARRIED, MADE_HERE, Module, canonical
 from envyard.hub.git import git
-from envyard.hub.requirements import siblings
+from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
+from envyard.modules.requirements import siblings
 from envyard.runs.secrets import Secrets
 
 _CLUTTER = "__pycache__ .git .venv .prime .*_cache .hypothesis .idea .vscode *.egg-info".split()

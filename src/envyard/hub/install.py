@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps
 from envyard.hub import git
-from envyard.hub.find import Module, at, canonical, find, find_named, is_entry
 from envyard.hub.pull import SLUG, download, folder_name
-from envyard.hub.records import EDITABLE, RECORD, Record, modules_dir, recorded_names
-from envyard.hub.requirements import split_requirement
-from envyard.hub.venvs import interpreter_for, run_uv
+from envyard.modules.find import Module, at, canonical, find, find_named, is_entry
+from envyard.modules.records import EDITABLE, RECORD, Record, modules_dir, recorded_names
+from envyard.modules.requirements import split_requirement
+from envyard.modules.venvs import interpreter_for, run_uv
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _LOOKS_LIKE_A_PATH = re.compile(r"^([.~/]|environments/)|\.(py|whl|tar\.gz)$")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from envyard.core.errors import UsageError, one_line
-from envyard.hub.venvs import ensure_venv, find_uv, uv_environment
+from envyard.modules.venvs import ensure_venv, find_uv, uv_environment
 
 PRIME = "prime==0.18.0"
 

@@ -10,10 +10,10 @@ from typing import Any
 from envyard.core.errors import UsageError, one_line
 from envyard.core.files import read_object
 from envyard.core.plain import dumps, map_texts
-from envyard.hub.find import Module, canonical
 from envyard.hub.prime import PrimeFailed, prime
-from envyard.hub.records import EDITABLE
-from envyard.hub.requirements import verifiers_api
+from envyard.modules.find import Module, canonical
+from envyard.modules.records import EDITABLE
+from envyard.modules.requirements import verifiers_api
 
 RUN_FILES = ("metadata.json", "results.jsonl")
 _PUSHED = ".pushed.json"  # in a run's folder: the modules on the hub that have the run

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from envyard.core.errors import UsageError
-from envyard.hub.find import canonical, find_named
+from envyard.modules.find import canonical, find_named
 
 Kind = Literal["single", "multi", "tool", "gym"]
 

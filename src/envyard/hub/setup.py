@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from envyard.core.errors import UsageError
-from envyard.hub.find import Module
-from envyard.hub.load import check_arguments, explain, import_file
-from envyard.hub.venvs import interpreter_for
+from envyard.modules.find import Module
+from envyard.modules.load import check_arguments, explain, import_file
+from envyard.modules.venvs import interpreter_for
 
 _BOOT = "from envyard.hub.setup import main; main()"
 

@@ -17,20 +17,16 @@ from typing import Any
 
 from envyard.core.errors import UsageError
 from envyard.hub.contents import publishable
-from envyard.hub.find import CARRIED, DEFERRED, PACKAGE, Module, at, modules_in, read_toml
-from envyard.hub.requirements import extras, requirements, siblings, split_requirement, verifiers_api
-from envyard.hub.venvs import NEVER_ENVYARD, run_uv
+from envyard.modules.find import CARRIED, DEFERRED, PACKAGE, Module, at, modules_in, read_toml
+from envyard.modules.requirements import extras, requirements, siblings, split_requirement, verifiers_api
+from envyard.modules.venvs import NEVER_ENVYARD, run_uv
 
 RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
-_FILES = (
-    "__init__.py",
-    "_version.py",
-    "bridges/__init__.py",
-    "ui/__init__.py",
-    "ui/progress.py",
-    "ui/text.py",
+_FILES = ("__init__.py", "_version.py", "bridges/__init__.py", "ui/__init__.py", "ui/progress.py")
+_FOLDERS = (
+    *("core", "data", "evaluation", "grading", "hub", "kinds", "modules", "policies", "rollout", "runs"),
+    *("sandbox", "workers", "bridges/verifiers"),
 )
-_FOLDERS = ("core", "data", "grading", "hub", "policies", "rollout", "runs", "workers", "bridges/verifiers")
 
 
 def copy_module(module: Module, into: Path) -> Module:

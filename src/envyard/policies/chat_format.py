@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from envyard.core.messages import as_assistant, text_of
+from envyard.core.messages import as_assistant, text_of, with_parsed_arguments
 from envyard.core.plain import dumps, loads
 from envyard.core.reasoning import without_reasoning
-from envyard.core.tools import with_parsed_arguments
 from envyard.core.types import Message
 
 Tools = list[dict[str, Any]]

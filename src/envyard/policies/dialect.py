@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from envyard.core.messages import BadCall, read_arguments
 from envyard.core.plain import dumps
-from envyard.core.tools import BadCall, read_arguments
 from envyard.core.types import Message
 from envyard.policies.base import Request
 from envyard.policies.faults import Refusal

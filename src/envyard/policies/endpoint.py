@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from envyard.core.errors import UsageError, require
 from envyard.core.messages import count_turns
 from envyard.core.plain import dumps
-from envyard.core.sockets import allow_open_files
+from envyard.core.system import allow_open_files
 from envyard.core.types import Reply
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.policies.completion import Completion

@@ -5,10 +5,10 @@ import sys
 
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant, count_turns
+from envyard.core.text import printable, show_message
 from envyard.core.threads import in_background
 from envyard.core.types import Reply
 from envyard.policies.base import Policy, Request
-from envyard.ui.text import printable, show_message
 
 _TOOL_CALL = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
 

@@ -5,6 +5,7 @@ from time import perf_counter
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
 from envyard.core.types import (
+    EnvError,
     Failure,
     LiveTranscript,
     Reply,
@@ -18,7 +19,6 @@ from envyard.core.types import (
     rollout_of,
 )
 from envyard.policies.base import ContextOverflow, Policy, Request
-from envyard.workers.calls import EnvError
 from envyard.workers.handle import Handle
 
 

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
-from envyard.hub.find import Module, find
+from envyard.core.types import EnvError
+from envyard.modules.find import Module, find
 from envyard.runs.metadata import Metadata
-from envyard.workers.calls import EnvError
 from envyard.workers.connect import NeedsVenv, connect
 from envyard.workers.handle import Handle
 from envyard.workers.mixed import AnyHandle, MixedHandle

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envyard.core.plain import derive_seed
-from envyard.core.types import Rollout, T, Task, never_played, stop_on_bad_input
+from envyard.core.types import EnvError, Rollout, T, Task, never_played, stop_on_bad_input
 from envyard.policies.base import Policy
 from envyard.policies.budget import OutOfBudget
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout.loop import Play, score_group
 from envyard.runs.summary import Summary, Tally
-from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from envyard.core.curriculum import Draw, NumberedCurriculum
 from envyard.core.plain import derive_seed
 from envyard.core.types import Rollout, Task
+from envyard.kinds.curriculum import Draw, NumberedCurriculum
 from envyard.runs.metadata import Metadata
 from envyard.workers.mixed import AnyHandle
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from envyard.core.messages import with_parsed_arguments
 from envyard.core.plain import dumps
 from envyard.core.reasoning import without_reasoning
-from envyard.core.tools import with_parsed_arguments
 from envyard.core.types import Message, Rollout
 from envyard.runs.store import read_metadata, read_rollouts
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from envyard.core.defaults import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
-from envyard.hub.mixes import Member
+from envyard.core.description import Member
 from envyard.runs.summary import Summary
 
 FORMAT_VERSION = 1

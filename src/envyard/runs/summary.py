@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envyard.core.mix import PART
+from envyard.core.description import MODULE, PART, Description
 from envyard.core.types import Rollout, Usage, value_of
 from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
-from envyard.workers.host import MODULE, Description
 
 
 class Slice(Struct, frozen=True):

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
-from envyard.core.types import Failure, Rollout, Task, never_played, stop_on_bad_input
+from envyard.core.types import EnvError, Failure, Rollout, Task, never_played, stop_on_bad_input
+from envyard.evaluation import settings
+from envyard.evaluation.options import Options
 from envyard.policies.base import Policy
 from envyard.policies.tape import WINDOWED, Generate, Tape
-from envyard.rollout import settings
 from envyard.rollout.blocking import wait_for
 from envyard.rollout.loop import Play, score_group
 from envyard.rollout.opening import open_environment
-from envyard.rollout.options import Options
 from envyard.rollout.scheduler import summarize, together
 from envyard.runs.envlog import EnvLog
 from envyard.runs.secrets import Secrets
@@ -25,7 +25,6 @@ from envyard.runs.store import RunFolder
 from envyard.runs.summary import Summary, Tally
 from envyard.train.config import Playing
 from envyard.train.lockstep import Lockstep
-from envyard.workers.calls import EnvError
 
 
 class Row(NamedTuple):

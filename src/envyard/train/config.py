@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from envyard.core.curriculum import Rule
 from envyard.core.errors import UsageError
-from envyard.hub.configs import beside, convert, read_config
-from envyard.hub.mixes import is_mix
+from envyard.kinds.curriculum import Rule
+from envyard.modules.configs import beside, convert, read_config
+from envyard.modules.mixes import is_mix
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]

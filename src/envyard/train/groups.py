@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
 
+from envyard.core.description import Description
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import Rollout, value_of
 from envyard.train.arena import Row
-from envyard.workers.host import Description
 
 Group = list[Row]
 

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
+from envyard.evaluation.options import Options
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.options import Options
 from envyard.rollout.sources import InOrder
 from envyard.train.arena import Arena
 from envyard.train.config import Config

@@ -10,7 +10,7 @@ from datasets import Dataset
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
-from envyard.rollout.options import Options
+from envyard.evaluation.options import Options
 from envyard.rollout.sources import Shuffled
 from envyard.train.arena import Arena, Row
 from envyard.train.config import Playing

@@ -7,7 +7,7 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list, gather_object
 
-from envyard.core.types import Failure, Task, stop_on_bad_input
+from envyard.core.types import EnvError, Failure, Task, stop_on_bad_input
 from envyard.policies.pretrained import context_length
 from envyard.policies.tape import Afresh, Codec, Tape
 from envyard.rollout.blocking import wait_for
@@ -16,7 +16,6 @@ from envyard.train.arena import Arena, Row
 from envyard.train.config import Playing
 from envyard.train.engines import Sampling, engine_of
 from envyard.train.lockstep import Lockstep
-from envyard.workers.calls import EnvError
 
 log = logging.getLogger("envyard")
 _say_once = cache(log.warning)

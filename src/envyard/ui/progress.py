@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from time import monotonic
 
+from envyard.core.text import printable
 from envyard.runs.summary import Tally
-from envyard.ui.text import printable
 
 _LINE_EVERY = 10.0
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from envyard.core.errors import one_line
 from envyard.core.plain import dumps
+from envyard.core.text import printable, shorten, show_message
 from envyard.runs.run import Run
 from envyard.runs.summary import Summary
-from envyard.ui.text import printable, shorten, show_message
 
 _SAMPLE_MESSAGES = 16
 _SAMPLE_CHARACTERS = 600

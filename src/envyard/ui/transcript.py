@@ -6,9 +6,9 @@ from typing import NamedTuple
 from envyard.core.messages import text_of
 from envyard.core.plain import dumps
 from envyard.core.reasoning import split_reasoning
+from envyard.core.text import printable, shorten
 from envyard.core.types import Message, Rollout
 from envyard.ui.summary import figure
-from envyard.ui.text import printable, shorten
 
 
 class Block(NamedTuple):

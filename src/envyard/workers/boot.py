@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 
 from envyard.core.chance import generators
 from envyard.core.environment import Environment
+from envyard.core.system import kill
 from envyard.core.types import Failure, failure_of
-from envyard.hub.load import explain
+from envyard.modules.load import explain
 from envyard.workers.host import pack, unpack
-from envyard.workers.keeper import keep, kill
+from envyard.workers.keeper import keep
 from envyard.workers.serve import Server
 from envyard.workers.wire import Frames, Launch, Outcome, Ready, Seat, frame, open_slot
 

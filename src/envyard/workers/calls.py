@@ -4,8 +4,6 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from envyard.core.types import Failure
-
 
 @dataclass(slots=True, eq=False)
 class Call:
@@ -19,15 +17,6 @@ class Call:
     alone: bool = False  # it must have a new process
     busy: float = 0.0  # seconds for which it held the worker
     losses: int = 0  # the nodes of a cluster that were lost while they had it
-
-
-class EnvError(Exception):
-    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
-
-    def __init__(self, failure: Failure, exhausted: bool = False) -> None:
-        super().__init__(str(failure))
-        self.failure = failure
-        self.exhausted = exhausted
 
 
 class Displaced(Exception):

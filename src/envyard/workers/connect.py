@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, chdir
 from envyard.core.chance import Undisturbed
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
-from envyard.hub.find import Module
-from envyard.hub.load import explain
-from envyard.hub.venvs import interpreter_for
+from envyard.modules.find import Module
+from envyard.modules.load import explain
+from envyard.modules.venvs import interpreter_for
 from envyard.workers.calls import Site
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess

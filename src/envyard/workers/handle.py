@@ -6,9 +6,10 @@ from typing import Any, Concatenate, ParamSpec, cast
 
 import msgspec
 
-from envyard.core.types import Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
-from envyard.workers.calls import Call, Displaced, EnvError, Revoked, Site
-from envyard.workers.host import Description, Diverged, Host, pack, signature, unpack
+from envyard.core.description import Description
+from envyard.core.types import EnvError, Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
+from envyard.workers.calls import Call, Displaced, Revoked, Site
+from envyard.workers.host import Diverged, Host, pack, signature, unpack
 
 P = ParamSpec("P")
 

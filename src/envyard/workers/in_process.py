@@ -5,8 +5,8 @@ import logging
 
 from envyard.core.chance import Undisturbed, within
 from envyard.core.environment import Environment
-from envyard.core.types import failure_of
-from envyard.workers.calls import Call, EnvError
+from envyard.core.types import EnvError, failure_of
+from envyard.workers.calls import Call
 from envyard.workers.host import Host
 
 log = logging.getLogger("envyard")

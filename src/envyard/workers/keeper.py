@@ -15,6 +15,8 @@ from contextlib import suppress
 from glob import glob
 from typing import NoReturn
 
+from envyard.core.system import kill
+
 GRACE = 2.0  # seconds in which workers may close their episodes
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -84,9 +86,3 @@ def _children() -> list[int]:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
                 pids.append(int(path.split("/")[2]))
     return pids
-
-
-def kill(pid: int, how: int = getattr(signal, "SIGKILL", signal.SIGTERM)) -> None:
-    """Signal a process, or for a negative number its group, if it is still there."""
-    with suppress(OSError):
-        os.kill(pid, how)

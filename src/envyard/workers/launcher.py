@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from envyard.core.errors import UsageError
-from envyard.workers.calls import EnvError
+from envyard.core.types import EnvError
 from envyard.workers.host import pack, unpack
 from envyard.workers.link import Link
 from envyard.workers.wire import SLOT_BYTES, TOKEN_BYTES, Launch, Ready, Seat, Spec, open_slot

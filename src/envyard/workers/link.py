@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import cast
 
-from envyard.core.types import Failure
-from envyard.workers.calls import EnvError
+from envyard.core.types import EnvError, Failure
 from envyard.workers.host import unpack
 from envyard.workers.wire import Frames, Outcome, Ready, frame
 

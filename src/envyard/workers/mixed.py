@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from envyard.core.mix import Interleaving
+from envyard.core.description import MODULE, Member, Part
 from envyard.core.plain import digest
 from envyard.core.types import Rollout, Task
-from envyard.hub.mixes import Member
+from envyard.kinds.mix import Interleaving
 from envyard.workers.handle import Handle
-from envyard.workers.host import MODULE, Part
 
 
 class MixedHandle:

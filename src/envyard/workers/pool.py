@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any
 
 from envyard.core.errors import UsageError
-from envyard.core.types import Failure
-from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.core.types import EnvError, Failure
+from envyard.workers.calls import Call, Displaced, Revoked
 from envyard.workers.host import unpack
 from envyard.workers.launcher import Launcher, describe_exit
 from envyard.workers.wire import Outcome

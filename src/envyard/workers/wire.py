@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from envyard.core.chance import seed_globals
 from envyard.core.environment import Environment
-from envyard.hub.find import Module
-from envyard.hub.load import load_module
+from envyard.modules.find import Module
+from envyard.modules.load import load_module
 
 TOKEN_BYTES = 32
 

@@ -6,9 +6,9 @@ import signal
 from dataclasses import dataclass
 
 from envyard.core.defaults import MEMORY_LIMIT, STEP_TIMEOUT
+from envyard.core.system import kill
 from envyard.core.types import Failure
 from envyard.workers.calls import Call
-from envyard.workers.keeper import kill
 from envyard.workers.launcher import Process
 from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED
 

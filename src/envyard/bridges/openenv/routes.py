@@ -14,9 +14,9 @@ from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import FORMAT_VERSION, TOKEN_VAR, About, Choice, Refusal, schemas
 from envyard.bridges.openenv.seat import failed
 from envyard.bridges.openenv.sessions import Sessions
+from envyard.core.description import Description
 from envyard.core.plain import dumps, loads
-from envyard.workers.calls import EnvError
-from envyard.workers.host import Description
+from envyard.core.types import EnvError
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 

@@ -7,9 +7,8 @@ from typing import Any
 from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import Act, Action, Ask, Choice, Observation, Refusal, Reset, State
 from envyard.core.plain import dumps
-from envyard.core.types import Step
+from envyard.core.types import EnvError, Step
 from envyard.rollout.loop import Play
-from envyard.workers.calls import EnvError
 from envyard.workers.mixed import AnyHandle
 
 log = logging.getLogger("envyard")

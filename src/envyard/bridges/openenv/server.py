@@ -12,11 +12,11 @@ from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import TOKEN_VAR
 from envyard.bridges.openenv.routes import application, is_loopback
 from envyard.bridges.openenv.sessions import Bounds, Sessions
+from envyard.bridges.shared.singly import open_singly
 from envyard.core.errors import UsageError
-from envyard.core.sockets import allow_open_files
-from envyard.rollout import settings
-from envyard.rollout.for_trainers.singly import open_singly
-from envyard.rollout.options import Options, load_dotenv
+from envyard.core.system import allow_open_files
+from envyard.evaluation import settings
+from envyard.evaluation.options import Options, load_dotenv
 
 log = logging.getLogger("envyard")
 

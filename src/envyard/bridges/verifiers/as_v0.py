@@ -12,11 +12,10 @@ from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant, text_of
 from envyard.core.plain import mend
-from envyard.core.types import Reply, Usage
-from envyard.hub.find import Module
+from envyard.core.types import EnvError, Reply, Usage
+from envyard.modules.find import Module
 from envyard.rollout.blocking import there
 from envyard.rollout.loop import score_group
-from envyard.workers.calls import EnvError
 
 ENDLESS = {"train": 1000, "eval": 100}  # tasks taken of an endless split, since a dataset has an end
 _TASK, _PLAY, _STEP = "envyard_task", "envyard_play", "envyard_step"

@@ -12,7 +12,7 @@ from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, text_of
 from envyard.core.plain import digest, dumps, loads, mend
 from envyard.core.types import Reply, Usage
-from envyard.hub.find import Module
+from envyard.modules.find import Module
 from envyard.rollout.blocking import there
 from envyard.rollout.loop import Play
 

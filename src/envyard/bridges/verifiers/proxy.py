@@ -12,11 +12,11 @@ import msgspec
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import plain
+from envyard.core.text import pass_on
 from envyard.core.types import Task
-from envyard.hub.find import Module
+from envyard.modules.find import Module
 from envyard.rollout.blocking import background_loop, wait_for
 from envyard.rollout.loop import Play
-from envyard.ui.text import pass_on
 from envyard.workers.connect import connect
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits

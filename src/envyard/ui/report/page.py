@@ -12,6 +12,7 @@ from pathlib import Path
 
 from envyard.core.errors import UsageError
 from envyard.core.files import replace_file, writing_to
+from envyard.core.text import printable
 from envyard.runs.catalogue import Listing
 from envyard.runs.compare import compare_means
 from envyard.runs.curves import curves, read_metrics
@@ -19,7 +20,6 @@ from envyard.runs.stats import ClusteredMean
 from envyard.ui.charts import histogram, line_chart
 from envyard.ui.report.figures import CUT_AT, Figures, figures_of
 from envyard.ui.summary import figure, p_value, span
-from envyard.ui.text import printable
 
 _CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
 _OPENING = (

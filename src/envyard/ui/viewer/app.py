@@ -13,10 +13,10 @@ from textual.widgets import Footer, Input, Static, Tree
 from textual.widgets.tree import TreeNode
 
 from envyard.core.errors import UsageError
+from envyard.core.text import printable
 from envyard.runs.catalogue import Listing, find_runs
 from envyard.runs.reader import Entry, Reader
 from envyard.ui.summary import figure
-from envyard.ui.text import printable
 from envyard.ui.viewer.selection import Query, Selection
 from envyard.ui.viewer.widgets import HEADER, RolloutList, transcript
 

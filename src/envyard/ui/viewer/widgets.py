@@ -11,9 +11,9 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from envyard.core.messages import last_reply
+from envyard.core.text import printable
 from envyard.core.types import Rollout
 from envyard.runs.reader import Entry, Reader
-from envyard.ui.text import printable
 from envyard.ui.transcript import blocks, headline
 
 _COLUMNS = "{:>7} {:>3} {:>8} {:>5} {:>6}  {}"

@@ -18,8 +18,9 @@ from typing import Any
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError
-from envyard.hub.venvs import interpreter_for
-from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.core.types import EnvError
+from envyard.modules.venvs import interpreter_for
+from envyard.workers.calls import Call, Displaced, Revoked
 from envyard.workers.cluster.parcel import Parcel, unwrap
 from envyard.workers.host import pack, unpack
 from envyard.workers.launcher import Launcher

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import map_texts
-from envyard.hub.find import CARRIED, MADE_HERE, Module, canonical
-from envyard.hub.requirements import siblings
+from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
+from envyard.modules.requirements import siblings
 from envyard.workers.wire import Spec
 
 MAX_BYTES = 2**29

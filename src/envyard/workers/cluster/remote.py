@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from envyard.core.types import Failure
-from envyard.workers.calls import Call, Displaced, EnvError, Revoked
+from envyard.core.types import EnvError, Failure
+from envyard.workers.calls import Call, Displaced, Revoked
 from envyard.workers.cluster.actor import News
 from envyard.workers.host import unpack
 

@@ -12,8 +12,8 @@ from typing import Any
 from envyard._version import __version__
 from envyard.core.errors import UsageError
 from envyard.core.threads import in_background
-from envyard.core.types import Failure
-from envyard.workers.calls import Call, EnvError
+from envyard.core.types import EnvError, Failure
+from envyard.workers.calls import Call
 from envyard.workers.cluster.actor import News, NodeActor
 from envyard.workers.cluster.parcel import wrap
 from envyard.workers.cluster.reach import join

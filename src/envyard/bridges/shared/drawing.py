@@ -1,0 +1,61 @@
+"""A curriculum's draws as tickets, for a trainer that asks for its own prompts. For the background loop."""
+
+import logging
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envyard.bridges.shared import resident
+from envyard.bridges.shared.tickets import Origin, Ticket
+from envyard.core.errors import InfraError
+from envyard.core.types import EnvError, Rollout
+from envyard.evaluation import settings
+from envyard.rollout.scheduler import together
+from envyard.rollout.sources import Adaptive
+from envyard.runs.metadata import Metadata
+
+log = logging.getLogger("envyard")
+
+_AWAITED = 16_384  # a trainer drops some draws unplayed, and never says which
+_FAILURES_IN_A_ROW = 8
+
+
+class Drawing:
+    def __init__(self, origin: Origin, source: Adaptive) -> None:
+        self._origin, self._source, self._next = origin, source, 0
+
+    @classmethod
+    async def open(cls, run: Metadata) -> "Drawing":
+        origin = Origin.of(run)
+        handle = await resident.handle_of(origin)
+        settings.check_against(replace(run, model=""), handle.description)
+        return cls(origin, Adaptive(handle, run))
+
+    async def draw(self, count: int) -> list[tuple[int, Ticket]]:
+        """Each with its number, which its rollouts must have as their `example_id`."""
+        self._source.abandon(self._next - _AWAITED)
+        return sorted(await together(self._draw() for _ in range(count)), key=lambda drawn: drawn[0])
+
+    async def _draw(self) -> tuple[int, Ticket]:
+        for _ in range(_FAILURES_IN_A_ROW):
+            number, self._next = self._next, self._next + 1
+            try:
+                return number, Ticket(self._origin, await self._source.task(number))
+            except EnvError as error:
+                log.warning("%s", why := f"{self._origin.env_id} could not make a task: {error}")
+        raise InfraError(why)
+
+    async def observe(self, rollout: Rollout) -> None:
+        self._source.observe(rollout)
+
+    async def save(self, folder: Path) -> None:
+        self._source.save(folder)
+
+    async def restore(self, folder: Path) -> None:
+        """Go on with new draws. Those that were in flight at the save are not played again."""
+        self._source.restore(folder, ())
+        self._next = self._source.drawn
+        self._source.abandon(self._next)
+
+    async def levels(self) -> dict[str, int]:
+        return self._source.levels()

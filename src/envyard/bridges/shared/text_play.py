@@ -1,0 +1,95 @@
+"""An episode for a trainer that has only text: no tool definitions go in, and no tool calls come out."""
+
+from envyard.bridges.shared import resident
+from envyard.bridges.shared.tickets import Ticket
+from envyard.core.errors import UsageError
+from envyard.core.messages import text_of
+from envyard.core.types import Message, Reply, Rollout, Score, Task, Usage
+from envyard.policies.chat_format import Tools, read_reply, tools_as_text
+from envyard.rollout.loop import Play
+from envyard.workers.handle import Handle
+
+_END_TOKENS = (
+    *("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>"),
+    *("<|return|>", "<end_of_turn>", "<eos>", "<｜end▁of▁sentence｜>", "</s>"),
+)
+
+
+def without_end_token(text: str) -> str:
+    """Some trainers decode the token that ended the turn along with the rest."""
+    end = next((token for token in _END_TOKENS if text.endswith(token)), "")
+    return text if end == "</s>" and "<s>" in text else text.removesuffix(end)
+
+
+class TextPlay:
+    """Tools are described in the system prompt, and called in `<tool_call>` tags. It closes when it ends."""
+
+    def __init__(self, handle: Handle, task: Task, max_turns: int | None = None) -> None:
+        self.play = Play(handle, task)
+        self._max_turns = max_turns
+        self._tools: Tools | None = None
+
+    @property
+    def score(self) -> Score | None:
+        return self.play.score
+
+    async def reset(self) -> list[Message]:
+        try:
+            step = await self.play.reset()
+        except BaseException:
+            self.play.close()
+            raise
+        self._tools = step.tools
+        return self._as_text(step.context or step.messages)
+
+    async def step(self, text: str) -> list[Message]:
+        """The next messages. After the last turn there are none, and there is a `score`."""
+        turn = len(self.play.transcript.turns)
+        if self.play.transcript.stop_condition:
+            raise RuntimeError("The episode has ended.")
+        try:
+            step = await self.play.step(Reply(read_reply(without_end_token(text), self._tools, turn)))
+            if not step.done and turn + 1 != self._max_turns:
+                news = step.messages or (step.context or [])[-1:]
+                return self._as_text([{"role": "system", "content": ""}, *news])[1:]
+            await self.play.finish("max_turns")
+        except BaseException:
+            self.play.close()
+            raise
+        self.play.close()
+        return []
+
+    async def close(self) -> None:
+        self.play.close()
+
+    def _as_text(self, messages: list[Message]) -> list[Message]:
+        if self._tools:
+            return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools)
+        return [{"role": message["role"], "content": text_of(message)} for message in messages]
+
+
+async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextPlay, list[Message]]:
+    """A ticket's episode and its opening. For the background loop."""
+    play = TextPlay(await resident.serving(ticket), ticket.task, max_turns)
+    return play, await play.reset()
+
+
+async def grade(
+    ticket: Ticket, text: str, finish_reason: str = "stop", tokens: int = 0
+) -> tuple[Rollout, bool]:
+    """One reply to a single-turn task, and whether it passes. For the background loop."""
+    handle = await resident.serving(ticket)
+    if not handle.description.single_turn:
+        raise UsageError(
+            f"{ticket.origin.env_id} is not single-turn, so a reward function cannot grade it. "
+            "Use the bridge's agent loop or generate function."
+        )
+    play = Play(handle, ticket.task)
+    try:
+        await play.reset()
+        await play.step(Reply(read_reply(without_end_token(text), None, 0), finish_reason, Usage(0, tokens)))
+        await play.finish()
+    finally:
+        play.close()
+    rollout = play.record(0, 0)
+    return rollout, bool(handle.description.passes(rollout, None))

@@ -1,0 +1,99 @@
+"""An episode for a trainer that samples token ids, as one row to train on."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from envyard.bridges.shared import resident
+from envyard.bridges.shared.tickets import Ticket
+from envyard.core.errors import InfraError
+from envyard.core.plain import dumps, loads
+from envyard.core.types import Rollout
+from envyard.policies.base import ContextOverflow
+from envyard.policies.tape import Codec, Generate, Sampled, Tape
+from envyard.rollout.blocking import there
+from envyard.rollout.loop import Play
+
+log = logging.getLogger("envyard")
+
+_TRIES = 3
+
+Sample = Callable[[list[int], int], Coroutine[Any, Any, Sampled]]  # of a prompt and a limit
+
+
+class Aborted(Exception):
+    """For `sample` to raise: the trainer has withdrawn the request, so the episode is not tried again."""
+
+
+class Budget(NamedTuple):
+    """In tokens. `response` is all that follows the opening, observations included."""
+
+    response: int
+    prompt: int | None = None
+    turn: int | None = None
+    context: int | None = None
+
+
+class Played(NamedTuple):
+    tape: Tape
+    rollout: Rollout
+    passed: bool
+
+
+def codec_for(tokenizer: Any, template_args: Mapping[str, Any] | None) -> Codec:
+    return _codec(tokenizer, dumps(dict(template_args or {})))
+
+
+@lru_cache(8)
+def _codec(tokenizer: Any, template_args: bytes) -> Codec:
+    return Codec(tokenizer, loads(template_args))
+
+
+async def play_tokens(ticket: Ticket, codec: Codec, sample: Sample, budget: Budget) -> Played:
+    """Trainers have no place for a missing reward, so an episode that keeps failing raises `InfraError`."""
+    trainers_loop = asyncio.get_running_loop()
+
+    def new_tape() -> Tape:
+        generate = _within(budget, sample, trainers_loop)
+        return Tape(codec, generate, budget.turn or budget.response, budget.context or sys.maxsize)
+
+    return await there(_play(ticket, new_tape))
+
+
+def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> Generate:
+    """One episode's sampler, which runs on the trainer's own loop."""
+    opening = 0
+
+    async def generate(prompt: list[int], limit: int, seed: int | None) -> Sampled:
+        nonlocal opening
+        opening = opening or len(prompt)
+        if budget.prompt and opening > budget.prompt:
+            raise ContextOverflow(f"The prompt has {opening} tokens, but the trainer takes {budget.prompt}.")
+        limit = min(limit, opening + budget.response - len(prompt))
+        if limit < 1:
+            raise ContextOverflow("The response is full.")
+        sampling = asyncio.run_coroutine_threadsafe(sample(prompt, limit), loop)
+        ids, logprobs, _ = await asyncio.wrap_future(sampling)
+        return Sampled(ids[:limit], logprobs[:limit], "length" if len(ids) >= limit else "stop")
+
+    return generate
+
+
+async def _play(ticket: Ticket, new_tape: Callable[[], Tape]) -> Played:
+    handle = await resident.serving(ticket)
+    for _ in range(_TRIES):
+        play, tape = Play(handle, ticket.task), new_tape()
+        await play.run(tape)
+        if (failure := play.error) is None:
+            rollout = play.record(0, 0)
+            return Played(tape, rollout, bool(handle.description.passes(rollout, None)))
+        if failure.error == Aborted.__name__:
+            raise Aborted
+        why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"
+        if failure.error == ContextOverflow.__name__:
+            break
+        log.warning("%s\n%s", why, failure.traceback)
+    raise InfraError(why)

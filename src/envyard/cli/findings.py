@@ -1,0 +1,56 @@
+"""The text of `envyard check`, `rescore` and `compare`."""
+
+from envyard.audit.check import Report
+from envyard.audit.findings import Finding
+from envyard.core.text import printable, shorten, show_message
+from envyard.evaluation.rescore import Change
+from envyard.runs.compare import Comparison
+from envyard.ui.summary import figure, p_value
+
+_LISTED = 20
+
+
+def _show_finding(finding: Finding) -> str:
+    task = finding.task
+    where = "".join(f", {name}={value}" for name, value in task.tags.items()) if task else ""
+    lines = [printable(f"{finding.severity}: {finding.check}{where}\n  {shorten(finding.detail, 800)}")]
+    if task:
+        answer = "" if task.answer is None else f", answer {shorten(repr(task.answer), 100)}"
+        lines.append(printable(f"{'task':>9}  {task.id}{answer}"))
+        lines += [show_message(message, 300) for message in task.prompt[-1:] + finding.replies[:3]]
+        lines += [f"{'':11}[... {len(finding.replies) - 3} more turns]"] * (len(finding.replies) > 3)
+    return "\n".join([*lines, f"  To mend: {finding.mend}\n"])
+
+
+def show_report(report: Report) -> str:
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    played = f"{report.episodes:,} episodes of {report.tasks:,} tasks"
+    counts = f"errors {errors}, warnings {len(report.findings) - errors}"
+    last = f"{'FAILED' if errors else 'Passed'}: {counts}, from {played}."
+    return "\n".join([*map(_show_finding, report.findings), last])
+
+
+def show_changes(changes: list[Change]) -> str:
+    diverged = sum(change.diverged is not None for change in changes)
+    moved = sum(change.before != change.after for change in changes)
+    lines = [f"Rewards changed: {moved}. Rollouts that no longer match their recording: {diverged}."]
+    for change in changes[:_LISTED]:
+        where = f"task {change.example_id}, rollout {change.rollout_index}"
+        rewards = f"{figure(change.before)} -> {figure(change.after)}"
+        lines.append(f"  {where}: {rewards}  {change.diverged or ''}".rstrip())
+    if len(changes) > _LISTED:
+        lines.append(f"  and {len(changes) - _LISTED} more; --json lists them all")
+    return "\n".join(lines)
+
+
+def show_comparison(result: Comparison) -> str:
+    tied = result.tasks - len(result.won) - len(result.lost)
+    rows = [
+        ("A", figure(result.mean_a)),
+        ("B", figure(result.mean_b)),
+        ("B - A", figure(result.diff, result.ci95)),
+        ("p-value", p_value(result.p_value)),
+        ("tasks", f"{result.tasks}: B won {len(result.won)}, lost {len(result.lost)} and tied {tied}"),
+        *(("left out", reason) for reason in result.left_out),
+    ]
+    return printable("\n".join([*(f"{label:<8}  {value}" for label, value in rows), "", result.verdict]))

@@ -1,0 +1,29 @@
+"""What envyard asks of the operating system: open files and signals."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+
+def allow_open_files(wanted: int) -> bool:
+    """Raise the soft limit, usually 256 or 1,024, as near to this as is allowed. False if it falls short."""
+    if sys.platform == "win32":
+        return True
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return True
+    for most in (wanted, hard, 10_240):  # macOS calls its hard limit infinite, and takes no more than that
+        with suppress(ValueError, OSError, OverflowError):
+            if soft < most <= wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+                return most == wanted
+    return False
+
+
+def kill(pid: int, how: int = getattr(signal, "SIGKILL", signal.SIGTERM)) -> None:
+    """Signal a process, or for a negative number its group, if it is still there."""
+    with suppress(OSError):
+        os.kill(pid, how)

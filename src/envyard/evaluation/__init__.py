@@ -1,0 +1,1 @@
+"""One evaluation, sweep or re-scoring from start to end."""

@@ -1,0 +1,149 @@
+"""A rubric turns a finished episode into a score with named, weighted reward functions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+from envyard.core.calling import ByName, name_of, settle
+from envyard.core.errors import UsageError
+from envyard.core.messages import last_reply
+from envyard.core.plain import unused
+from envyard.core.types import Score, Task, Transcript
+from envyard.kinds.parsers import Parser
+
+RewardFunc = Callable[..., Any]
+
+PLURALS = {
+    "prompts": "prompt",
+    "completions": "completion",
+    "replies": "reply",
+    "answers": "answer",
+    "infos": "info",
+    "tasks": "task",
+    "states": "state",
+    "usages": "usage",
+}
+_OFFERED = (*PLURALS.values(), "parser", "is_truncated", *PLURALS)
+_SAME_IN_A_GROUP = ("prompt", "answer", "info", "task", "parser")
+
+
+class _Entry(NamedTuple):
+    name: str
+    call: ByName
+    weight: float
+
+
+class Rubric:
+    """The reward is the weighted sum of `funcs`, and each is also a metric. Weight 0 makes it only that.
+
+    A function asks by parameter name for `prompt`, `completion`, `reply`, `answer`, `info`, `task`,
+    `state`, `parser`, `usage` or `is_truncated`. It returns a number, or a dict whose `score` counts,
+    whose other numbers are metrics and whose texts are notes. With plural names (`replies`) it gets a
+    whole group, and returns a list. Give `funcs` as a dict to choose the metrics' names.
+    """
+
+    def __init__(
+        self,
+        funcs: Sequence[RewardFunc] | Mapping[str, RewardFunc] = (),
+        weights: Sequence[float] | None = None,
+        parser: Parser | None = None,
+    ) -> None:
+        self.parser = parser
+        self._solo: list[_Entry] = []
+        self._group: list[_Entry] = []
+        weights = [1.0] * len(funcs) if weights is None else weights
+        if len(weights) != len(funcs):
+            raise UsageError(f"The rubric has {len(funcs)} functions but {len(weights)} weights.")
+        named = funcs.items() if isinstance(funcs, Mapping) else [(None, func) for func in funcs]
+        for (name, func), weight in zip(named, weights, strict=True):
+            self.add_reward_func(func, weight, name)
+
+    def add_reward_func(self, func: RewardFunc, weight: float = 1.0, name: str | None = None) -> None:
+        call = ByName(func, _OFFERED)
+        name = name or name_of(func)
+        if _number(weight) is None:
+            raise UsageError(f"The weight of {name} must be a finite number, but is {weight!r}.")
+        label = unused(name, {entry.name for entry in self._solo + self._group}, "_")
+        plural = [n for n in call.names if n in PLURALS]
+        single = [n for n in call.names if n not in PLURALS and n not in _SAME_IN_A_GROUP]
+        if plural and single:
+            raise UsageError(
+                f'{name}() asks for a group\'s "{plural[0]}" and for one rollout\'s "{single[0]}". '
+                "Use plural names for both, or for neither."
+            )
+        (self._group if plural else self._solo).append(_Entry(label, call, float(weight)))
+
+    def add_metric(self, func: RewardFunc, name: str | None = None) -> None:
+        self.add_reward_func(func, 0.0, name)
+
+
+def has_group_rewards(rubric: Rubric) -> bool:
+    return bool(rubric._group)
+
+
+def is_deterministic(rubric: Rubric) -> bool:
+    return all(getattr(entry.call.func, "deterministic", True) for entry in rubric._solo + rubric._group)
+
+
+async def grade(rubric: Rubric, values: Mapping[str, Any]) -> Score:
+    """One rollout's score, given its `reward_inputs`."""
+    total = Score(0.0)
+    for entry in rubric._solo:
+        total += _read(entry, await settle(entry.call(values)))
+    return total
+
+
+async def grade_group(rubric: Rubric, members: list[dict[str, Any]], scores: list[Score]) -> list[Score]:
+    """Add the group rewards to the members' own scores."""
+    values = {name: members[0][name] for name in _SAME_IN_A_GROUP}
+    values |= {plural: [member[name] for member in members] for plural, name in PLURALS.items()}
+    for entry in rubric._group:
+        results = await settle(entry.call(values))
+        is_list = isinstance(results, Sized) and not isinstance(results, str | dict)
+        if not is_list or len(results) != len(scores):
+            raise TypeError(f"{entry.name}() must return {len(scores)} results, but gave {results!r:.200}.")
+        scores = [score + _read(entry, result) for score, result in zip(scores, results, strict=True)]
+    return scores
+
+
+def reward_inputs(task: Task, transcript: Transcript, state: Any, parser: Parser) -> dict[str, Any]:
+    """Everything that a reward function can ask for."""
+    usage = transcript.usage
+    return {
+        "prompt": transcript.prompt,
+        "completion": transcript.completion,
+        "reply": last_reply(transcript.completion),
+        "answer": task.answer,
+        "info": task.info,
+        "task": task.tags.get("task"),
+        "state": state,
+        "parser": parser,
+        "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+        "is_truncated": transcript.is_truncated,
+    }
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str) or not hasattr(value, "__float__"):
+        return None
+    number = float(value)
+    return number if math.isfinite(number) else None
+
+
+def _read(entry: _Entry, result: Any) -> Score:
+    """One function's share of the score. A metric may be undefined; a reward may not."""
+    extras = dict(result) if isinstance(result, dict) else {"score": result}
+    value = _number(extras.pop("score", None))
+    if value is None and entry.weight:
+        raise ValueError(
+            f'{entry.name}() must return a finite number, or a dict with one as "score", '
+            f"but returned {result!r:.200}."
+        )
+    metrics = {} if value is None else {entry.name: value}
+    notes = {}
+    for key, extra in extras.items():
+        if (number := _number(extra)) is not None:
+            metrics[str(key)] = number
+        elif extra is not None and not isinstance(extra, float):
+            notes[str(key)] = str(extra)
+    return Score(entry.weight * (value or 0.0), metrics, notes)

@@ -1,0 +1,105 @@
+"""Environments of one turn, and of many."""
+
+from abc import abstractmethod
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from envyard.core.calling import settle
+from envyard.core.environment import Episode
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_messages
+from envyard.core.types import MaybeAsync, Message, Step, Task
+from envyard.kinds.dataset_env import DatasetEnv, DatasetEpisode, Options, State
+from envyard.kinds.parsers import Parser
+from envyard.kinds.rubric import Rubric
+from envyard.kinds.tasks import Dataset
+
+
+class SingleTurnEnv(DatasetEnv):
+    """One prompt, one reply. The default oracle gives the row's answer in the parser's format."""
+
+    single_turn = True
+
+    def __init__(
+        self, dataset: Dataset | None = None, rubric: Rubric | None = None, **options: Unpack[Options]
+    ) -> None:
+        if rubric is None:
+            raise UsageError("SingleTurnEnv needs a rubric, such as ey.Rubric(funcs=[correct]).")
+        self._oracle_is_a_guess = options.get("oracle") is None
+        options["oracle"] = options.get("oracle") or _give_answer
+        super().__init__(dataset, rubric, **options)
+
+    def episode(self, task: Task) -> Episode:
+        return _OneTurn(self, task)
+
+
+def _give_answer(answer: Any, parser: Parser) -> str | None:
+    return None if answer is None else parser.format_answer(str(answer))
+
+
+class _OneTurn(DatasetEpisode):
+    def reset(self) -> Step:
+        return Step(self.task.prompt, prefill=self.env.prefill)
+
+    def step(self, message: Message) -> Step:
+        return Step(terminated=True)
+
+
+class MultiTurnEnv(DatasetEnv):
+    """A conversation. Subclasses define `env_response`; each hook may be sync or async."""
+
+    def __init__(
+        self,
+        dataset: Dataset | None = None,
+        rubric: Rubric | None = None,
+        max_turns: int = 10,
+        **options: Unpack[Options],
+    ) -> None:
+        if not isinstance(max_turns, int) or max_turns < 1:
+            raise UsageError(f"max_turns must be a whole number of at least 1, but is {max_turns!r}.")
+        super().__init__(dataset, rubric, **options)
+        self.max_turns = max_turns
+        self.tool_defs: list[dict[str, Any]] | None = None
+
+    def setup_state(self, state: State) -> MaybeAsync[None]:
+        """Prepare an episode. `state` starts with `answer` and `info`; change it in place."""
+        return None
+
+    @abstractmethod
+    def env_response(
+        self, messages: list[Message], state: State
+    ) -> MaybeAsync[list[Message] | str | Step | None]:
+        """Answer the model's turn, which is `messages[-1]`. Set `state["done"] = True` to end.
+
+        Return the next messages, or a user's text, or a `Step` to add a reward, a prefill or a context.
+        """
+
+    def cleanup(self, state: State) -> MaybeAsync[None]:
+        """Free what `setup_state` took. Called however the episode ended."""
+        return None
+
+    def episode(self, task: Task) -> Episode:
+        return Conversation(self, task)
+
+
+class Conversation(DatasetEpisode):
+    env: MultiTurnEnv
+
+    async def reset(self) -> Step:
+        await settle(self.env.setup_state(self.state))
+        return Step(self.task.prompt, prefill=self.env.prefill, tools=self.env.tool_defs)
+
+    async def step(self, message: Message) -> Step:
+        self.messages.append(message)
+        response = await settle(self.env.env_response(list(self.messages), self.state))
+        step = response if isinstance(response, Step) else Step(as_messages(response))
+        self.messages += as_messages(step.messages)
+        return replace(
+            step,
+            terminated=step.terminated or bool(self.state.get("done")),
+            prefill=self.env.prefill if step.prefill is None else step.prefill,
+        )
+
+    async def close(self) -> None:
+        await settle(self.env.cleanup(self.state))

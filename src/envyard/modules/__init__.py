@@ -1,0 +1,1 @@
+"""Finding and loading a module, and building its venv."""

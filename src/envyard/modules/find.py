@@ -1,0 +1,217 @@
+"""From what a user calls an environment to the module's files, without running any of them."""
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envyard.core.errors import UsageError
+from envyard.modules.records import modules_dir, read_record, recorded_names
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the modules inside the package; a checkout has them beside src/.
+BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1] / "environments"
+
+MADE_HERE = ("outputs", "dist", "build", "venv")  # at the top of a module's folder, and no part of it
+CARRIED = "_carried"  # in a pushed module: the folder with envyard and the modules that it builds on
+DEFERRED = "envyard-worker"  # and the extra with those of its requirements that only its own venv gets
+
+_OF_A_URL = str(PACKAGE / "bridges" / "openenv" / "openenv_url.py")
+
+put_on_path: set[str] = set()  # by loading modules, which does not make those installed
+
+_INLINE_METADATA = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)
+
+
+class Module(Struct, frozen=True):
+    """`entry` is the file that defines `load_environment`; `root` is the module's folder, or that file."""
+
+    name: str
+    entry: str
+    root: str
+    source: str  # "local", "installed", "bundled" or "path"
+    origin: str | None = None  # what `envyard install` took it from
+
+    @property
+    def top(self) -> Path:
+        """What Python imports: the package's folder, or the one file."""
+        entry = Path(self.entry)
+        return entry.parent if entry.name == "__init__.py" else entry
+
+    def project(self) -> dict[str, Any]:
+        """The `[project]` table of its pyproject.toml, its wheel's metadata, or inline script metadata."""
+        root = Path(self.root)
+        file = root / "pyproject.toml" if root.is_dir() else root
+        if (self.source == "installed" and not self.origin) or not file.is_file():
+            return _from_wheel(self.name, self.top.parent)
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+        if root.is_dir():
+            return dict(read_toml(text, file).get("project", {}))
+        block = _INLINE_METADATA.search(text)
+        return read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
+
+    def version(self) -> str | None:
+        return self.project().get("version")
+
+    def neighbours(self) -> list[Path]:
+        """The folders in which the modules that it builds on are looked for first."""
+        carried = [Path(self.root, CARRIED), self.top.with_name(f"_{self.top.stem}{CARRIED}")]
+        in_site_packages = self.source == "installed" and not self.origin
+        beside = [] if in_site_packages else [Path(self.root).parent]
+        return [folder / "environments" for folder in carried] + beside
+
+    def sources(self) -> list[Path]:
+        if self.top.is_file():
+            return [self.top]
+        files = self.top.rglob("*.py")
+        return sorted(file for file in files if "/." not in f"/{file.relative_to(self.top).as_posix()}")
+
+
+def _from_wheel(name: str, folder: Path) -> dict[str, Any]:
+    from importlib import metadata
+
+    found = next(iter(metadata.distributions(name=name, path=[str(folder)])), None)
+    if found is None:
+        return {}
+    # An extra's requirements stay out through their marker, except those that were deferred to a venv.
+    deferred = re.compile(rf"(;| and)\s*extra == .{DEFERRED}.$")
+    lines = [deferred.sub("", line) for line in found.requires or []]
+    fields = {
+        "name": found.name,
+        "version": found.version,
+        "description": found.metadata.get_all("Summary", [None])[0],
+        "requires-python": found.metadata.get_all("Requires-Python", [None])[0],
+        "dependencies": [line for line in lines if "extra ==" not in line],
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def read_toml(text: str, file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+
+
+def url_args(env: object) -> dict[str, Any]:
+    """For a server's URL, the argument that tells its module where it is. For anything else, none."""
+    return {"url": env} if isinstance(env, str) and re.match("https?://", env) else {}
+
+
+def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
+    """The module with this name, folder or file. `beside` are folders of modules to look in first."""
+    text, path = os.fspath(env), Path(env).expanduser()
+    if url_args(text):
+        return Module("openenv-url", _OF_A_URL, _OF_A_URL, "path")
+    is_name = re.fullmatch(r"[\w-]+", text) is not None
+    module = (find_named(text, beside) if is_name else None) or at(path, "path")
+    if module:
+        return module
+    if path.is_dir():
+        stem = path.resolve().name.replace("-", "_")
+        raise UsageError(f"{text} holds no module: expected {stem}.py or {stem}/__init__.py in it.")
+    if is_name and (record := read_record(canonical(text))):
+        raise UsageError(f"{text} was installed from {record.origin}, which is gone. Install it again.")
+    if not is_name:
+        raise UsageError(f'"{text}" is not a module\'s name, a folder or a .py file that exists.')
+    raise UsageError.unknown("module", text, (module.name for module in available()))
+
+
+def find_named(name: str, beside: Sequence[Path] = (), *, installed: bool = True) -> Module | None:
+    """Without `installed`, this interpreter's own packages are passed over."""
+    for folder in (*beside, Path("environments")):
+        if module := _named_in(folder, name, "local"):
+            return module
+    return _recorded(name) or (_installed(name) if installed else None) or _named_in(BUNDLED, name, "bundled")
+
+
+def module_of(file: Path) -> Module:
+    """The module that has this entry file, wherever it was imported from."""
+    file = file.resolve()
+    for folder in file.parents[:3]:
+        module = at(folder, "path") if (folder / "pyproject.toml").is_file() else None
+        if module and module.entry == str(file):
+            return module
+    name = canonical(file.parent.name if file.stem == "__init__" else file.stem)
+    bare = Module(name, str(file), str(file), "path")
+    return replace(bare, source="installed") if _from_wheel(bare.name, bare.top.parent) else bare
+
+
+def available() -> list[Module]:
+    """Every module that a name would find."""
+    from importlib import metadata
+
+    users = (d for d in metadata.distributions() if any(re.match(r"envyard\b", r) for r in d.requires or ()))
+    installed = filter(None, [*map(_recorded, recorded_names()), *(_installed(user.name) for user in users)])
+    ranked = [*modules_in(Path("environments"), "local"), *installed, *modules_in(BUNDLED, "bundled")]
+    return sorted({module.name: module for module in reversed(ranked)}.values(), key=lambda m: m.name)
+
+
+def canonical(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _children(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.name[0] not in "._") if folder.is_dir() else []
+
+
+def modules_in(folder: Path, source: str) -> Iterator[Module]:
+    return filter(None, (at(path, source) for path in _children(folder) if path.is_dir() or is_entry(path)))
+
+
+def _named_in(folder: Path, name: str, source: str) -> Module | None:
+    paths = (p for p in _children(folder) if canonical(p.name.removesuffix(".py")) == canonical(name))
+    return next(filter(None, (at(path, source) for path in paths)), None)
+
+
+def at(path: Path, source: str) -> Module | None:
+    """The module that this folder or file is, if it is one."""
+    path = path.resolve()
+    if source == "path" and path.parent == Path("environments").resolve():
+        source = "local"
+    if path.is_file():
+        return Module(canonical(path.stem), str(path), str(path), source) if path.suffix == ".py" else None
+    stem = path.name.replace("-", "_")
+    usual = (f"{stem}.py", f"{stem}/__init__.py", f"src/{stem}/__init__.py", f"src/{stem}.py", "__init__.py")
+    entries = [path / name for name in usual if (path / name).is_file()][:1]
+    # A folder named otherwise than its package.
+    if not entries and ((path / "pyproject.toml").is_file() or any(path.glob("*.dist-info"))):
+        shapes = ("*.py", "*/__init__.py", "src/*/__init__.py")
+        entries = [file for shape in shapes for file in path.glob(shape) if is_entry(file)]
+    return Module(canonical(path.name), str(entries[0]), str(path), source) if len(entries) == 1 else None
+
+
+def is_entry(file: Path) -> bool:
+    if file.suffix != ".py" or file.name.startswith("test_"):
+        return False
+    text = file.read_bytes()
+    return b"load_environment" in text or (b"__all__" in text and b"taskset" in text.lower())
+
+
+def _recorded(name: str) -> Module | None:
+    name = canonical(name)
+    record = read_record(name)
+    module = at(modules_dir() / name / record.root, "installed") if record else None
+    return replace(module, name=name, origin=record.origin) if module and record else None
+
+
+def _installed(name: str) -> Module | None:
+    importable = name.replace("-", "_").replace(".", "_")
+    try:
+        spec = importlib.util.find_spec(importable)
+    except ValueError:
+        return None
+    if spec and spec.origin and any(spec.origin.startswith(os.path.join(f, importable)) for f in put_on_path):
+        spec = PathFinder.find_spec(importable, [entry for entry in sys.path if entry not in put_on_path])
+    if spec is None or not spec.origin or not is_entry(Path(spec.origin)):
+        return None
+    return Module(canonical(name), spec.origin, spec.origin, "installed")

@@ -1,0 +1,126 @@
+"""Importing a module and calling its `load_environment`."""
+
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_type_hints
+
+import msgspec
+
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError, refuse_unknown
+from envyard.core.plain import digest
+from envyard.modules.find import Module, find, put_on_path, url_args
+from envyard.modules.requirements import requirements, siblings
+from envyard.modules.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
+
+_SCALARS = (bool, int, float, int | None, float | None)
+
+_loading_from: list[list[Path]] = []  # lets a module that is being loaded find its siblings by name
+
+
+def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
+    """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
+    module = find(env, _loading_from[-1] if _loading_from else ())
+    try:
+        return load_module(module, kwargs | url_args(env))
+    except ModuleNotFoundError as error:
+        if needed := requirements(module):
+            error.add_note(
+                f"To load {module.name} in this process, install {', '.join(needed)}. "
+                "ey.evaluate, given its name, builds it a venv instead."
+            )
+        raise
+
+
+def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
+    _loading_from.append(module.neighbours())
+    try:
+        if b"verifiers" in Path(module.entry).read_bytes():
+            for other in siblings(module):  # which Verifiers' modules import, where ours call `load`
+                _put_on_path(other.top.parent)
+        imported = import_file(Path(module.entry))
+        function = getattr(imported, "load_environment", None)
+        function = getattr(function, "envyard_loader", function)  # under @entry_point
+        if not callable(function):
+            if taskset := adopt_v1(module.name, imported, args):
+                return taskset
+            raise UsageError(f"{module.entry} defines no function load_environment.")
+        check_arguments(module.name, function, args)
+        with signals_kept():
+            environment = function(**args)
+        environment = adopt_v0(module.name, environment) or environment
+    finally:
+        _loading_from.pop()
+    if not isinstance(environment, Environment):
+        raise UsageError(
+            f"{module.name}: load_environment must return an envyard Environment, "
+            f"but returned a {type(environment).__name__}."
+        )
+    return environment
+
+
+def explain(error: BaseException, module: Module) -> UsageError:
+    """Why a module did not load, in a paragraph that names the line."""
+    from traceback import extract_tb
+
+    if isinstance(error, UsageError):
+        return error
+    frames = [f for f in extract_tb(error.__traceback__) if f.filename.startswith(module.root)]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    hint = " List the package under dependencies in the module's pyproject.toml."
+    missing = isinstance(error, ModuleNotFoundError)
+    cause = f"{type(error).__name__}: {error}{where}"
+    return UsageError(f"{module.name} failed to load: {cause}.{hint * missing}")
+
+
+def _put_on_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that the module's neighbours shadow nothing
+        put_on_path.add(str(folder))
+        importlib.invalidate_caches()
+
+
+def import_file(entry: Path) -> ModuleType:
+    top = entry.parent if entry.name == "__init__.py" else entry
+    name = top.name.removesuffix(".py").replace("-", "_").replace(".", "_")
+    _put_on_path(top.parent)
+    usual = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    if usual is None or usual.origin != str(entry):
+        name = f"{name}_{digest(str(entry))}"  # the plain name means something else here
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, entry)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = imported = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(imported)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return imported
+
+
+def check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(function).parameters.values()
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        refuse_unknown(args, named, f"{name} takes no argument")
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in args:
+            raise UsageError(f"""{name} needs the argument "{key}". Give it with -a '{{"{key}": ...}}'.""")
+    try:
+        hints = get_type_hints(function) if args else {}
+    except Exception:  # annotations that only a type checker can resolve
+        return
+    for key, value in args.items():
+        # "false" is true and "5" * 2 is "55": for these types a wrong value would pass in silence.
+        if hints.get(key) in _SCALARS and isinstance(value, str | list | dict):
+            try:
+                msgspec.convert(value, hints[key])
+            except msgspec.ValidationError as error:
+                raise UsageError(f'{name}: the argument "{key}" is {value!r}. {error}.') from None

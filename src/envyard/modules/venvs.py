@@ -1,0 +1,116 @@
+"""A cached venv for each set of requirements that the running interpreter does not meet."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import digest
+from envyard.modules.find import PACKAGE, Module
+from envyard.modules.requirements import is_met, python_suits, requirements, verifiers_api
+
+log = logging.getLogger("envyard")
+
+VENV_FORMAT = 1
+
+# Stands in the venv for the running envyard, so that both ends of a socket run the same code.
+_SHIM = """\
+__path__[:] = [{package!r}]
+__file__ = __path__[0] + "/__init__.py"
+with open(__file__, "rb") as _source:
+    exec(compile(_source.read(), __file__, "exec"))
+"""
+
+# A requirement may itself name envyard, and whatever a registry has under that name is not ours.
+NEVER_ENVYARD = "envyard; sys_platform == 'none'"
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envyard"
+    return Path(os.environ.get("ENVYARD_CACHE") or default).absolute()
+
+
+def interpreter_for(module: Module) -> str:
+    """A Python that can run the module: this one if possible, else its venv's, built on first use."""
+    needed = requirements(module)
+    wanted_python = module.project().get("requires-python", ">=3.11")
+    if verifiers_api(module) and sys.version_info >= (3, 14):
+        wanted_python += ",<3.14"
+    suits = python_suits(wanted_python)
+    if suits and all(map(is_met, needed)):
+        return sys.executable
+    python = sys.executable if suits else f"{wanted_python},>=3.11"
+    return ensure_venv(module.name, [*needed, f"msgspec=={msgspec.__version__}"], python)
+
+
+def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> str:
+    """The Python of a venv with these packages and the running envyard. Safe to call from many processes."""
+    from filelock import FileLock
+
+    key = digest(VENV_FORMAT, needed, os.path.realpath(python) if os.path.isabs(python) else python, PACKAGE)
+    folder = cache_dir() / "venvs" / key
+    executable = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    ready = folder / "requirements.txt"  # written last
+    if ready.exists() and executable.exists():
+        return str(executable)
+    log.info("%s needs a venv of its own (%s). Building it once, in %s", label, ", ".join(needed), folder)
+    failure = f"The requirements of {label} could not be installed"
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not (ready.exists() and executable.exists()):
+                shutil.rmtree(folder, ignore_errors=True)
+                run_uv(failure, folder.parent, "venv", "--quiet", "--python", python, str(folder))
+                (folder / "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
+                install = ("pip", "install", "--python", str(executable), "--overrides", "overrides.txt")
+                run_uv(failure, folder, *install, "--", *needed)
+                shim = next(folder.glob("[Ll]ib/**/site-packages")) / "envyard"
+                shim.mkdir(exist_ok=True)
+                (shim / "__init__.py").write_text(_SHIM.format(package=str(PACKAGE)), encoding="utf-8")
+                ready.write_text("\n".join(needed), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot build a venv in {folder}: {error}. Set ENVYARD_CACHE to move it.") from None
+    return str(executable)
+
+
+def find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+    except ImportError:  # in a module's venv, or another tool's
+        if found := shutil.which("uv"):
+            return found
+        raise UsageError("This needs uv, which is not installed. Run `pip install uv`.") from None
+    return find_uv_bin()
+
+
+def uv_environment() -> dict[str, str]:
+    env = dict(os.environ)
+    if links := env.get("PIP_FIND_LINKS"):
+        env.setdefault("UV_FIND_LINKS", ",".join(links.split()))
+    return env
+
+
+def run_uv(failure: str, cwd: Path, *arguments: str) -> None:
+    """`failure` opens the error's message. `cwd` keeps uv from the settings of the user's project."""
+    said = []
+    with subprocess.Popen(
+        [find_uv(), *arguments],
+        cwd=cwd,
+        env=uv_environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            said.append(line.strip())
+            if line.lstrip().startswith(("Resolved", "Downloading", "Building", "Prepared", "Installed")):
+                log.info("  %s", line.strip())
+    if process.returncode:
+        raise UsageError(f"{failure}: {' '.join(said[-12:])}")

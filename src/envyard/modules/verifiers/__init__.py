@@ -1,0 +1,1 @@
+"""A Verifiers module as an envyard environment."""

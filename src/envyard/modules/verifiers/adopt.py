@@ -1,0 +1,64 @@
+"""Telling a Verifiers module's product from ours, and wrapping it. Verifiers is imported only then."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+
+
+def version() -> tuple[int, ...]:
+    """Of the verifiers that has been imported, such as (0, 3, 1); empty if none has."""
+    parts = getattr(sys.modules.get("verifiers"), "__version__", "").split(".")[:3]
+    return tuple(int(part) for part in parts if part.isdigit())
+
+
+def adopt_v0(name: str, product: object) -> Environment | None:
+    """None unless it is a v0 environment."""
+    theirs = (kind for kind in type(product).__mro__ if kind.__module__.startswith("verifiers."))
+    if not any(kind.__name__ == "Environment" for kind in theirs):
+        return None
+    if version() < (0, 1, 14):
+        found = sys.modules["verifiers"].__version__
+        raise UsageError(
+            f"{name} has verifiers {found}, and envyard steps 0.1.14 to 0.3.1. "
+            "Loosen the pin in its pyproject.toml."
+        )
+    from envyard.modules.verifiers.v0 import V0Environment
+
+    return V0Environment(product)
+
+
+def adopt_v1(name: str, imported: ModuleType, args: Mapping[str, Any]) -> Environment | None:
+    """None unless the module exports a taskset."""
+    base = getattr(sys.modules.get("verifiers.v1"), "Taskset", None)
+    exported = (getattr(imported, each, None) for each in getattr(imported, "__all__", ()))
+    if base is None or not any(isinstance(kind, type) and issubclass(kind, base) for kind in exported):
+        return None
+    if version() < (0, 4):
+        raise UsageError(
+            f"{name} is a v1 taskset, which needs verifiers 0.4.0. ey.evaluate builds it a venv."
+        )
+    from envyard.modules.verifiers.v1 import V1Environment
+
+    # Verifiers imports it by this id, and would take a taskset of its own before one of the same name.
+    taskset_id = f"envyard_{imported.__name__.lower()}"
+    sys.modules[taskset_id] = imported
+    return V1Environment(name, taskset_id, args)
+
+
+@contextmanager
+def signals_kept() -> Iterator[None]:
+    """Each v0 environment takes over Ctrl-C and SIGTERM when it is made."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
