@@ -18,8 +18,8 @@ from envyard.bridges.openenv import protocol
 from envyard.cli import _COMMANDS
 from envyard.core import types
 from envyard.core.description import Member
-from envyard.evaluation.options import Options
 from envyard.evaluation.rescore import Change
+from envyard.evaluation.settings import Options
 from envyard.grading.math import Grade
 from envyard.kinds import curriculum, dataset_env
 from envyard.modules.find import BUNDLED, find, modules_in

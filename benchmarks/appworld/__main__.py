@@ -13,10 +13,10 @@ import psutil
 
 from benchmarks.common import machine, table
 from envyard.core.types import Reply
-from envyard.evaluation.settings import new_run
 from envyard.modules.venvs import interpreter_for
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
+from envyard.rollout.settings import EnvSpec
 
 CODE = "print(apis.supervisor.show_profile())"
 FRESH = f"""
@@ -42,23 +42,22 @@ def fresh(python: str, root: str, task_id: str) -> tuple[float, float]:
 
 
 async def main(episodes: int, processes: int) -> None:
-    run, module = new_run("appworld-tasks", "oracle", {"env_args": {"demo": True, "code_blocks": True}})
-    assert module is not None
+    spec = EnvSpec.of("appworld-tasks", env_args={"demo": True, "code_blocks": True})
     async with AsyncExitStack() as stack:
-        handle = await open_environment(run, module, stack)
+        handle = await stack.enter_async_context(open_environment(spec))
         task = await handle.task("eval", 0)
         family = psutil.Process().children(recursive=True)
         [root] = (process.cwd() for process in family if "serve" in process.cmdline())
         idle, seconds = pss_mb(family), []
         for _ in range(episodes):
-            play, began = Play(handle.serving(task), task), perf_counter()
+            play, began = Play(handle, task), perf_counter()
             stack.callback(play.close)
             await play.reset()
             step = await play.step(Reply({"role": "assistant", "content": f"```python\n{CODE}\n```"}))
             seconds.append(perf_counter() - began)
             assert "Tester" in step.messages[0]["content"]
         each = (pss_mb(psutil.Process().children(recursive=True)) - idle) / episodes
-    theirs = [fresh(interpreter_for(module), root, task.id) for _ in range(processes)]
+    theirs = [fresh(interpreter_for(spec.source), root, task.id) for _ in range(processes)]
     slow, large = map(median, zip(*theirs, strict=True))
     rows = [
         ("A fresh AppWorld process", f"{slow:.2f} s", f"{large:.0f} MB"),

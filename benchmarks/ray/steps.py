@@ -10,9 +10,9 @@ import psutil
 
 import envyard as ey
 from envyard.core.types import Reply
-from envyard.evaluation.settings import new_run
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
+from envyard.rollout.settings import EnvSpec
 
 TURNS = 20
 
@@ -36,16 +36,15 @@ def cpu_seconds() -> float:
 
 
 async def measure(ray: str | None, concurrency: int, seconds: float) -> dict[str, float]:
-    run, module = new_run(__file__, "oracle", {"ray": ray})
     async with AsyncExitStack() as stack:
         opening = perf_counter()
-        handle = await open_environment(run, module, stack)
+        handle = await stack.enter_async_context(open_environment(EnvSpec.of(__file__, ray=ray)))
         opened, task = perf_counter() - opening, await handle.task("eval", 0)
 
         async def steps_until(deadline: float) -> int:
             steps = 0
             while perf_counter() < deadline:
-                play = Play(handle.serving(task), task)
+                play = Play(handle, task)
                 step = await play.reset()
                 while not step.done:
                     step = await play.step(Reply({"role": "assistant", "content": "y" * 200}))

@@ -19,12 +19,12 @@ import pytest
 from support import ROOT, SMALL_MODEL, calls, cli, in_turn, saved, wait_until
 
 import envyard as ey
-from envyard.evaluation.settings import new_run
 from envyard.modules.find import find
 from envyard.modules.venvs import interpreter_for
 from envyard.policies.scripted import FunctionPolicy, OraclePolicy
 from envyard.rollout.loop import Play
 from envyard.rollout.opening import open_environment
+from envyard.rollout.settings import EnvSpec
 
 pytestmark = pytest.mark.slow
 
@@ -70,9 +70,9 @@ def loaded(cache, temp, **args):
             for name, value in {"ENVYARD_CACHE": cache, "TMPDIR": temp, "MY_KEY": "hush"}.items():
                 patch.setenv(name, str(value))
             before = set(psutil.Process().children(recursive=True))
-            settings, module = new_run(MODULE, "oracle", {"env_args": {"demo": True, **args}, "workers": 1})
-            handle = runner.run(open_environment(settings, module, stack))
-            python = interpreter_for(module)
+            spec = EnvSpec.of(MODULE, env_args={"demo": True, **args}, workers=1)
+            handle = runner.run(stack.enter_async_context(open_environment(spec)))
+            python = interpreter_for(spec.module)
         [warm] = (
             p for p in set(psutil.Process().children(recursive=True)) - before if "serve" in p.cmdline()
         )

@@ -188,7 +188,7 @@ import ray
 from envyard.modules.find import find
 from envyard.workers.cluster.remote import RemotePool
 from envyard.workers.cluster.site import Cluster
-from envyard.workers.handle import Handle
+from envyard.workers.handle import ModuleHandle
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
 
@@ -205,7 +205,7 @@ async def main():
     RemotePool._collect = collect_late
     site = Cluster(sys.argv[1], Spec(find(sys.argv[2]), {}), Limits(), None, print)
     await site.start()
-    handle, pools, calls = await Handle.open(site), list(site._pools), []
+    handle, pools, calls = await ModuleHandle.open(site), list(site._pools), []
     faulthandler.dump_traceback_later(60, exit=True)
     for pool in pools:
         ray.kill(pool.actor, no_restart=False)

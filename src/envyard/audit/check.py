@@ -4,6 +4,8 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from envyard.audit import contents, repeats, rewards
 from envyard.audit.cheats import Solution
 from envyard.audit.evidence import Evidence
@@ -13,12 +15,11 @@ from envyard.audit.sampling import Shelf, by_tag, read_shelf, spread
 from envyard.audit.trials import Player
 from envyard.core.errors import UsageError
 from envyard.core.types import EnvError
-from envyard.evaluation import settings
-from envyard.evaluation.options import load_dotenv
 from envyard.modules.find import find
+from envyard.rollout.blocking import together
 from envyard.rollout.opening import open_environment
-from envyard.rollout.scheduler import together
-from envyard.workers.mixed import AnyHandle
+from envyard.rollout.settings import EnvSpec, load_dotenv
+from envyard.workers.handle import Handle
 
 _IN_FLIGHT = 16
 _TASKS_PLAYED = 320  # in all, with 4 to 16 for each tag
@@ -36,28 +37,28 @@ class Report(NamedTuple):
 
 async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
     load_dotenv()
-    run, module = settings.new_run(env, "oracle", {"env_args": args, "step_timeout": step_timeout})
+    spec = EnvSpec.of(env, env_args=args, step_timeout=step_timeout)
     async with AsyncExitStack() as stack:
-        here = await open_environment(run, module, stack)
-        run.split = "eval" if "eval" in here.description.splits else here.description.splits[0]
-        run.workers = 1  # so that episodes meet
-        elsewhere = await open_environment(run, module, stack, salt=1)
+        here = await stack.enter_async_context(open_environment(spec, "eval"))
+        split = "eval" if "eval" in here.description.splits else here.description.splits[0]
+        one_worker = replace(spec, workers=1)  # so that episodes meet
+        elsewhere = await stack.enter_async_context(open_environment(one_worker, split, salt=1))
         audit = _Audit(here, elsewhere)
         try:
-            shelves = [await read_shelf(here, run.split, part) for part in here.description.parts]
+            shelves = [await read_shelf(here, split, part) for part in here.description.parts]
         except EnvError as error:
-            raise UsageError(f"{run.env_id}: {error}") from None
+            raise UsageError(f"{spec.env_id}: {error}") from None
         if not any(shelf.tasks or shelf.failures for shelf in shelves):
-            raise UsageError(f"{run.env_id} has no tasks to check.")
+            raise UsageError(f"{spec.env_id} has no tasks to check.")
         each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(shelf)) for shelf in shelves))))
         found = await together(audit.of_shelf(shelf, each) for shelf in shelves)
-    modules = [module] if module else [find(member.name) for member in run.mix.values()]
+    modules = [spec.module] if spec.module else [find(member.name) for member in spec.mix.values()]
     findings = [*(finding for part in found for finding in part), *(f for m in modules for f in packaging(m))]
     return Report(sorted(findings, key=lambda finding: finding.severity), audit.tasks, audit.episodes)
 
 
 class _Audit:
-    def __init__(self, here: AnyHandle, elsewhere: AnyHandle) -> None:
+    def __init__(self, here: Handle, elsewhere: Handle) -> None:
         self._here, self._elsewhere = here, elsewhere
         self._places = asyncio.Semaphore(_IN_FLIGHT)
         self.tasks = self.episodes = 0
@@ -66,7 +67,7 @@ class _Audit:
         findings = shelf.failures[:1]
         if not shelf.tasks:
             return findings
-        about = self._here.serving(next(iter(shelf.tasks.values()))).description
+        about = self._here.description.of(next(iter(shelf.tasks.values())).tags)
         solutions: list[Solution] = []
         for indices in by_tag(shelf):
             tasks = [shelf.tasks[index] for index in spread(indices, each)]

@@ -25,7 +25,7 @@ def habit(replies: Iterable[Message]) -> str:
 class Evidence:
     def __init__(self, player: Player, tasks: list[Task]) -> None:
         self.player, self.tasks = player, tasks
-        self.about = player.handle.serving(tasks[0]).description
+        self.about = player.handle.description.of(tasks[0].tags)
         self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # by the name of what was played
         self.solutions: dict[str, Solution] = {}  # by task id
         self.has_own_oracle = self.about.has_oracle and not self.about.oracle_is_a_guess

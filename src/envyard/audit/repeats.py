@@ -7,8 +7,8 @@ from envyard.audit.sampling import Shelf, spread
 from envyard.audit.trials import Player, Trial
 from envyard.core.plain import digest
 from envyard.core.types import EnvError
-from envyard.rollout.scheduler import together
-from envyard.workers.mixed import AnyHandle
+from envyard.rollout.blocking import together
+from envyard.workers.handle import Handle
 
 _MEND_REWARDS = (
     "Keep an episode's data in its state, and use no clock, hash() or unseeded generator. "
@@ -16,7 +16,7 @@ _MEND_REWARDS = (
 )
 
 
-async def same_tasks(elsewhere: AnyHandle, shelf: Shelf) -> list[Finding]:
+async def same_tasks(elsewhere: Handle, shelf: Shelf) -> list[Finding]:
     """They are asked for backwards, which also shows a task that depends on those before it."""
     mend = "Draw from the rng that generate gets, or a seeded one; sort any set; do not use hash()."
     for index in reversed(spread(list(shelf.tasks), 200)):

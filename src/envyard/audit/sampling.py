@@ -7,8 +7,8 @@ from time import monotonic
 from envyard.audit.findings import Finding
 from envyard.core.description import PART
 from envyard.core.types import EnvError, Task, stop_on_bad_input
-from envyard.rollout.scheduler import together
-from envyard.workers.mixed import AnyHandle
+from envyard.rollout.blocking import together
+from envyard.workers.handle import Handle
 
 _MOST_READ = 20_000  # of a finite split
 _MOST_MADE = 200  # of an endless one
@@ -27,7 +27,7 @@ class Shelf:
     failures: list[Finding] = field(default_factory=list)
 
 
-async def read_shelf(handle: AnyHandle, split: str, part: str | None) -> Shelf:
+async def read_shelf(handle: Handle, split: str, part: str | None) -> Shelf:
     shelf = Shelf(part, split, await handle.size(split, part))
     indices = list(range(_MOST_MADE)) if shelf.size is None else spread(list(range(shelf.size)), _MOST_READ)
     batch = 10 if shelf.size is None else 500

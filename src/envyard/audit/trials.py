@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant
-from envyard.core.types import Message, Reply, Rollout, Task, stop_on_bad_input
+from envyard.core.types import Message, Reply, Rollout, Task
 from envyard.policies.base import Policy, Request
 from envyard.policies.scripted import OraclePolicy
-from envyard.rollout.loop import Play, score_group
-from envyard.rollout.scheduler import together
-from envyard.workers.mixed import AnyHandle
+from envyard.rollout.blocking import together
+from envyard.rollout.group import Group
+from envyard.workers.handle import Handle
 
 JUNK = "zxq vrblk"
 MOST_TURNS = 4000  # GymEnv's default of 1,000 steps, with its retries, fits
@@ -61,24 +61,19 @@ class Trial:
 
 
 class Player:
-    def __init__(self, handle: AnyHandle, places: asyncio.Semaphore) -> None:
+    def __init__(self, handle: Handle, places: asyncio.Semaphore) -> None:
         self.handle = handle
         self.hung = False  # once true, more trials would only cost more time-outs
         self._places = places
 
     async def play(self, task: Task, script: Script | None) -> Trial:
         """A script of None is the oracle. Group rewards are earned beside one rollout of junk."""
-        handle = self.handle.serving(task)
-        scripts = [script, [JUNK]] if handle.description.has_group_rewards else [script]
-        plays = [Play(handle, task) for _ in scripts]
-        async with self._places:
-            for play, each in zip(plays, scripts, strict=True):
-                await play.run(_Scripted(each))
-            if len(plays) > 1:
-                await score_group(handle, plays)
-        rollout = plays[0].record(0, 0)
-        stop_on_bad_input(rollout.error)
-        trial = Trial(task, rollout, handle.description.passes(rollout, None))
+        about = self.handle.description.of(task.tags)
+        policies = [_Scripted(each) for each in ([script, [JUNK]] if about.has_group_rewards else [script])]
+        rollout, *_ = await Group(self.handle, task, len(policies), slot=lambda: self._places).play_all(
+            policies
+        )
+        trial = Trial(task, rollout, about.passes(rollout, None))
         self.hung |= (trial.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
         return trial
 

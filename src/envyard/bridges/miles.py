@@ -17,10 +17,9 @@ from envyard.bridges.shared.token_play import Aborted, Budget, codec_for, play_t
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Rollout
-from envyard.evaluation import settings
-from envyard.evaluation.options import Options
 from envyard.policies.tape import Sampled
 from envyard.rollout.blocking import there, wait_for
+from envyard.rollout.settings import EnvSpec
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 
@@ -148,17 +147,11 @@ class CurriculumSource:
                 f"The curriculum needs --custom-generate-function-path {__name__}.generate, "
                 "and --num-rollout, since it has no epochs."
             )
-        options = Options(
-            env_args=config.env_args,
-            difficulty=config.difficulty,
-            step_timeout=config.step_timeout,
-            workers=config.workers,
-            split="train",
-            seed=args.rollout_seed,
-            rollouts_per_example=args.n_samples_per_prompt,
+        spec = EnvSpec.of(
+            config.env, env_args=config.env_args, step_timeout=config.step_timeout, workers=config.workers
         )
-        run, _ = settings.new_run(config.env, "oracle", options)
-        self._drawing = _drawing = wait_for(Drawing.open(run))
+        opening = Drawing.open(spec, config.difficulty, args.rollout_seed, args.n_samples_per_prompt)
+        self._drawing = _drawing = wait_for(opening)
         self._args = args
         self._returned: list[list[Any]] = []
 

@@ -4,7 +4,7 @@ from envyard.bridges.shared.dataset import write_dataset
 from envyard.cli.flags import EnvArgs, File, Tasks, json_object
 from envyard.cli.support import run_async
 from envyard.core.text import say
-from envyard.evaluation.options import Options
+from envyard.rollout.settings import EnvSpec, load_dotenv
 
 
 def dataset_command(
@@ -35,14 +35,8 @@ def dataset_command(
         memory_limit: Megabytes that a worker may add, here and in training. By default 4096.
         workers: The most worker processes, here and for each of the trainer's processes.
     """
-    options = Options(
-        env_args=json_object(env_args),
-        split=split,
-        num_examples=num_examples,
-        difficulty=difficulty,
-        step_timeout=step_timeout,
-        memory_limit=memory_limit,
-        workers=workers,
-    )
-    rows = run_async(write_dataset(env, trainer, output, options))
+    load_dotenv()
+    limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
+    spec = EnvSpec.of(env, env_args=json_object(env_args), **limits)
+    rows = run_async(write_dataset(spec, trainer, output, split, num_examples, difficulty))
     say(f"Wrote {rows:,} tasks to {output}.")

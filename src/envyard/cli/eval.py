@@ -1,13 +1,13 @@
 """`envyard eval`."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter
 
-from envyard.cli.flags import BaseUrl, EnvArgs, Folder, Model, Rollouts, Tasks, Tokens, json_object
+from envyard.cli.flags import BaseUrl, EnvArgs, Folder, Model, Rollouts, Tasks, Tokens, given, json_object
 from envyard.cli.support import ascii_json, run_async, run_fields
 from envyard.evaluation.evaluation import Evaluation
-from envyard.evaluation.options import Options
+from envyard.evaluation.settings import Options
 from envyard.runs.run import Run, RunStopped
 from envyard.ui.summary import show_run
 
@@ -75,32 +75,9 @@ def eval_command(
         token_budget: Stop after about this many tokens, in and out.
         json: Print the summary as one JSON object.
     """
-    options = Options(
-        base_url=base_url,
-        api_key_var=api_key_var,
-        num_examples=num_examples,
-        rollouts_per_example=rollouts_per_example,
-        concurrency=concurrency,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        env_args=json_object(env_args),
-        sampling_args=json_object(sampling_args, "-S"),
-        save=save,
-        output_dir=output_dir,
-        resume=resume,
-        split=split,
-        seed=seed,
-        difficulty=difficulty,
-        adaptive=adaptive,
-        metric=metric,
-        retries=retries,
-        timeout=timeout,
-        step_timeout=step_timeout,
-        memory_limit=memory_limit,
-        workers=workers,
-        ray=ray,
-        token_budget=token_budget,
-    )
+    flags = given(**locals())
+    flags |= {"env_args": json_object(env_args), "sampling_args": json_object(sampling_args, "-S")}
+    options = cast(Options, {name: value for name, value in flags.items() if name in Options.__annotations__})
     try:
         run = run_async(Evaluation(env, model, options, keep_unsaved=False).run())
     except RunStopped as stop:

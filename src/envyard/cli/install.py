@@ -1,10 +1,10 @@
 """`envyard install`."""
 
 from envyard.core.text import say
-from envyard.evaluation.options import load_dotenv
 from envyard.hub.install import install
 from envyard.hub.staging import install_into
 from envyard.modules.find import find
+from envyard.rollout.settings import load_dotenv
 from envyard.ui.progress import show_notices
 
 

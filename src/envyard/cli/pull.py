@@ -4,8 +4,8 @@ from pathlib import Path
 
 from envyard.cli.flags import Folder
 from envyard.core.text import say
-from envyard.evaluation.options import load_dotenv
 from envyard.hub.pull import folder_name, pull
+from envyard.rollout.settings import load_dotenv
 from envyard.ui.progress import show_notices
 
 

@@ -13,11 +13,11 @@ from envyard.cli.flags import EnvArgs, json_object
 from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
 from envyard.core.text import say
-from envyard.evaluation.options import load_dotenv
 from envyard.hub.contents import refuse_keys
 from envyard.hub.push import RUN_FILES, push_module, push_run, saved_runs
 from envyard.hub.staging import carry_envyard, copy_module
 from envyard.modules.find import Module, find
+from envyard.rollout.settings import load_dotenv
 from envyard.ui.progress import show_notices
 
 

@@ -7,7 +7,7 @@ from envyard.bridges.openenv.sessions import Bounds
 from envyard.cli.flags import EnvArgs, json_object
 from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
-from envyard.evaluation.options import Options
+from envyard.rollout.settings import EnvSpec, load_dotenv
 
 
 def serve_command(
@@ -50,11 +50,6 @@ def serve_command(
         raise UsageError(f"--max-message-bytes must be under 2 GiB, but is {max_message_bytes}.")
     if not 0 <= port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, but is {port}.")
-    options = Options(
-        env_args=json_object(env_args),
-        step_timeout=step_timeout,
-        memory_limit=memory_limit,
-        workers=workers,
-        ray=ray,
-    )
-    run_async(serve(env, options, host, port, bounds))
+    load_dotenv()
+    limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
+    run_async(serve(EnvSpec.of(env, env_args=json_object(env_args), ray=ray, **limits), host, port, bounds))

@@ -1,9 +1,9 @@
 """`envyard setup`."""
 
 from envyard.cli.flags import EnvArgs, json_object
-from envyard.evaluation.options import load_dotenv
 from envyard.hub.setup import set_up
 from envyard.modules.find import find
+from envyard.rollout.settings import load_dotenv
 from envyard.ui.progress import show_notices
 
 

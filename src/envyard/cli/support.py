@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 from envyard.core.plain import mend, plain
 from envyard.core.types import T
 from envyard.rollout.blocking import run_main
+from envyard.rollout.opening import NeedsVenv
 from envyard.runs.run import Run
 from envyard.ui.progress import show_notices
-from envyard.workers.connect import NeedsVenv
 
 _IN_VENV = "import sys; sys.path += {path!r}; from envyard.cli import main; main()"
 

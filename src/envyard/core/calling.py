@@ -1,17 +1,16 @@
 """Calling authors' functions, which are sync or async and ask for their arguments by name."""
 
 import inspect
-import os
 import types
 from collections.abc import Callable, Collection, Generator, Mapping
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import MaybeAsync, T
 
-_CORE = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(__file__)), name, "") for name in ("core", "kinds")
-)
+_NEED_NO_LOOP: set[types.CodeType] = set()
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @types.coroutine
@@ -19,16 +18,21 @@ def _pause() -> Generator[None, None, None]:
     yield
 
 
+def needs_no_loop(func: F) -> F:
+    """Mark an async function that waits only through `settle`, so that it may run outside an event loop."""
+    _NEED_NO_LOOP.add(func.__code__)
+    return func
+
+
 async def settle(value: MaybeAsync[T]) -> T:
-    """The value, awaited if need be."""
+    """The result of a sync or an async function.
+
+    Each call into an episode starts outside any event loop, where sync code is fastest and may use
+    `asyncio.run`. Before async code this pauses once, which tells the caller to go on inside a loop.
+    """
     if not hasattr(value, "__await__"):
         return value
-    # Workers start each call outside any event loop, where sync code is fastest and free to use
-    # asyncio.run. This pause is their cue to move the call into one. The core's own coroutines need
-    # none, as they wait only through this function.
-    if not (
-        inspect.iscoroutine(value) and value.cr_code.co_filename.startswith(_CORE)
-    ) or value.cr_code.co_filename.endswith("relay.py"):
+    if getattr(value, "cr_code", None) not in _NEED_NO_LOOP:
         await _pause()
     return cast(T, await value)
 

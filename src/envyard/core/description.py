@@ -1,27 +1,39 @@
 """What the runtime knows of an environment, which may live in another process."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envyard.core.types import Rollout, value_of
 
-PART = "env"  # the tag that names a task's part
+PART = "env"  # the tag that names a task's part of an `ey.Mix`
+MODULE = "module"  # the tag that names its member of a mix file
 
 
-MODULE = "module"  # the tag that names a task's member of a mix file
+class Member(Struct, frozen=True):
+    """One `[[env]]` of a mix file."""
+
+    name: str
+    args: dict[str, Any] = {}
+    weight: float = 1.0
+    label: str | None = None
+    curriculum: dict[str, Any] = {}
 
 
 class Part(Struct, frozen=True):
-    """What has a level of its own in a curriculum."""
+    """What the parts of a mix need not have in common."""
 
     weight: float
     has_levels: bool
     curriculum: dict[str, Any]
+    forfeit_metrics: dict[str, float]
+    has_group_rewards: bool
 
 
 class Description(Struct, frozen=True):
-    """What the runtime needs to know of an environment. See `Environment` for the meanings."""
+    """An environment's attributes as plain data. See `Environment` for their meanings."""
 
     parts: dict[str | None, Part]  # under None, an environment that is no mix
     has_summary: bool
@@ -41,16 +53,21 @@ class Description(Struct, frozen=True):
     has_group_rewards: bool
     members: dict[str, "Description"] = {}  # of a mix file
 
+    @property
+    def is_replayable(self) -> bool:
+        return self.single_turn or self.deterministic
+
+    def of(self, tags: Mapping[str, str]) -> "Description":
+        """What holds for the task with these tags. In a mix, that is up to its own member and part."""
+        about = self.members.get(tags.get(MODULE, ""), self)
+        if part := about.parts.get(tags.get(PART, "")):
+            return replace(
+                about, forfeit_metrics=part.forfeit_metrics, has_group_rewards=part.has_group_rewards
+            )
+        return about
+
     def passes(self, rollout: Rollout, metric: str | None) -> bool | None:
         """None if that is undefined. `metric` overrides the environment's own choice."""
-        about = self.members.get(rollout.tags.get(MODULE, ""), self)
+        about = self.of(rollout.tags)
         value = value_of(rollout, metric or about.pass_metric)
         return None if value is None else value >= about.pass_threshold
-
-
-class Member(Struct, frozen=True):
-    name: str
-    args: dict[str, Any] = {}
-    weight: float = 1.0
-    label: str | None = None
-    curriculum: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest
@@ -128,25 +128,41 @@ class LiveTranscript(Transcript):
 
 
 class Failure(Struct, frozen=True):
-    """Why a rollout has no score."""
+    """Why a rollout has no score. `module` is where the exception is defined, unless in Python or envyard."""
 
     error: str
     message: str
     traceback: str = ""
+    module: str | UnsetType = UNSET
 
     def __str__(self) -> str:
         return f"{self.error}: {self.message}"
+
+    def is_a(self, kind: type[Exception]) -> bool:
+        """Whether it was this exception of ours, and not another library's of the same name."""
+        return self.error == kind.__name__ and self.module is UNSET
+
+
+class EnvError(Exception):
+    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
+
+    def __init__(self, failure: Failure, exhausted: bool = False) -> None:
+        super().__init__(str(failure))
+        self.failure, self.exhausted = failure, exhausted
+        self.cause = failure.message if failure.is_a(UsageError) else str(failure)
 
 
 def failure_of(error: BaseException) -> Failure:
     from traceback import format_exception
 
-    return Failure(type(error).__name__, str(error), "".join(format_exception(error)))
+    module = type(error).__module__
+    foreign = UNSET if module.partition(".")[0] in ("builtins", "envyard") else module
+    return Failure(type(error).__name__, str(error), "".join(format_exception(error)), foreign)
 
 
 def stop_on_bad_input(failure: Failure | None) -> None:
     """Raise again a `UsageError` that was recorded, since every other rollout would meet it too."""
-    if failure and failure.error == UsageError.__name__:
+    if failure and failure.is_a(UsageError):
         raise UsageError(failure.message) from None
 
 
@@ -217,17 +233,3 @@ def rollout_of(
         task_prompt=None if task.prompt == transcript.prompt else task.prompt,
         task_digest=digest(task),
     )
-
-
-def never_played(example_id: int, rollout_index: int, error: Failure) -> Rollout:
-    """The record of a rollout whose task could not be made."""
-    return Rollout(example_id=example_id, rollout_index=rollout_index, error=error, stop_condition="error")
-
-
-class EnvError(Exception):
-    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
-
-    def __init__(self, failure: Failure, exhausted: bool = False) -> None:
-        super().__init__(str(failure))
-        self.failure = failure
-        self.exhausted = exhausted

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from typing import Unpack
 
 from envyard.evaluation.evaluation import Evaluation
-from envyard.evaluation.options import EnvLike, ModelLike, Options
+from envyard.evaluation.settings import ModelLike, Options
 from envyard.rollout.blocking import run_main, wait_for
+from envyard.rollout.settings import EnvLike
 from envyard.runs.run import Run
 from envyard.ui.progress import show_notices
 

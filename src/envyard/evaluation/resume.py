@@ -9,11 +9,11 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Rollout, Task
-from envyard.rollout.scheduler import Group, together
+from envyard.rollout.blocking import together
+from envyard.rollout.scheduler import Assignment
 from envyard.rollout.sources import InOrder
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
-from envyard.workers.mixed import AnyHandle
 
 _MISREAD_FILES = "0.1.0"  # this release left out options and passages, and took solutions for answers
 
@@ -50,7 +50,7 @@ class Plan:
         """Errors too, in the order in which they were written."""
         return self._folder.read(sorted(self.index.values())) if self._folder else iter(())
 
-    def groups(self) -> Iterator[Group]:
+    def assignments(self) -> Iterator[Assignment]:
         for task, lines, wanted in self._tasks():
             played: dict[int, Rollout] = {}
             if lines and wanted and self._folder:
@@ -58,10 +58,11 @@ class Plan:
                 played = {r.rollout_index: r for r in saved if r.stop_condition != "error"}
             if self._run.has_group_rewards and len(played) < len(wanted):
                 played = {}
-            yield Group(task, wanted, played)
+            yield Assignment(task, wanted, played)
 
-    async def check_tasks(self, handle: AnyHandle, source: InOrder, was: Metadata) -> None:
+    async def check_tasks(self, source: InOrder, was: Metadata) -> None:
         """Refuse to mix the rollouts of other tasks into a run."""
+        handle = source.handle
         size = await handle.size(was.split)
         count = was.num_examples or 0
         changed = "The tasks have changed since the run began ({}), so it cannot be resumed. Start a new run."

@@ -9,10 +9,11 @@ from envyard.core.plain import digest
 from envyard.evaluation import settings
 from envyard.evaluation.evaluation import Evaluation
 from envyard.evaluation.experiments import Point, read_experiment
-from envyard.evaluation.options import Options, load_dotenv
+from envyard.evaluation.settings import Options
+from envyard.rollout.opening import NeedsVenv
+from envyard.rollout.settings import load_dotenv
 from envyard.runs.run import Run, RunStopped
 from envyard.runs.store import METADATA
-from envyard.workers.connect import NeedsVenv
 
 log = logging.getLogger("envyard")
 
@@ -63,9 +64,9 @@ def _split(point: Point) -> tuple[str, str | None, Options]:
 
 def _folder(point: Point, config: Path, output: Path | None) -> Path:
     try:
-        run, module = settings.new_run(*_split(point))
+        run, spec = settings.new_run(*_split(point))
     except UsageError as error:
         raise UsageError(f"{config}: {error}") from None
     identity = digest([getattr(run, field) for field in _IDENTITY], point.varied.get("base_url"))
-    usual = settings.default_folder(run, module).parent
+    usual = settings.default_folder(run, spec.module).parent
     return (output / usual.name if output else usual) / f"{config.stem}-{identity[:8]}"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
-from envyard.core.calling import ByName, settle
+from envyard.core.calling import ByName, needs_no_loop, settle
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest, plain
@@ -118,6 +118,7 @@ class DatasetEnv(Environment):
             running = digest(running, self.task(split, index))
         return running
 
+    @needs_no_loop
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score]
     ) -> list[Score]:
@@ -137,12 +138,14 @@ class DatasetEpisode(Episode):
         self.messages: list[Message] = list(task.prompt)
         self.state: State = {"answer": task.answer, "info": task.info}
 
+    @needs_no_loop
     async def score(self, transcript: Transcript) -> Score:
         env = self.env
         score = await grade(env.rubric, reward_inputs(self.task, transcript, self.state, env.parser))
         state = _portable(self.state) if env.has_group_rewards else None
         return Score(sum(turn.reward for turn in transcript.turns), state=state) + score
 
+    @needs_no_loop
     async def oracle(self) -> str | Message | None:
         if self.env._oracle is None:
             return None

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from envyard.core.calling import settle
+from envyard.core.calling import needs_no_loop, settle
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import BadCall, last_reply, read_arguments, text_of
 from envyard.core.plain import dumps, plain
@@ -45,6 +45,7 @@ class GymEpisode(DatasetEpisode):
         self._terminated = self._truncated = False
         self._turn_starts: list[int] = []  # positions in `messages`
 
+    @needs_no_loop
     async def reset(self) -> Step:
         sim = self._sim = self.state["sim"] = await settle(self._make(self.task.info))
         if not hasattr(sim, "reset") or not hasattr(sim, "step"):
@@ -111,6 +112,7 @@ class GymEpisode(DatasetEpisode):
         self.state["obs"], self.state["step_info"] = obs, info
         return str(self._rules.obs_to_text(obs) if self._rules.obs_to_text else _without_numpy(obs))
 
+    @needs_no_loop
     async def step(self, message: Message) -> Step:
         self._turn_starts.append(len(self.messages))
         reward, messages = 0.0, []
@@ -177,6 +179,7 @@ class GymEpisode(DatasetEpisode):
             reward += final(rules.max_episode_steps - self._steps) if callable(final) else final
         return reward, f"That is no valid action: {reason}. {self._how or 'Try again.'}"
 
+    @needs_no_loop
     async def oracle(self) -> str | Message | None:
         said = await super().oracle()
         if said is None or isinstance(said, dict):
@@ -185,10 +188,12 @@ class GymEpisode(DatasetEpisode):
             return {"tool_calls": [{"name": _TOOL, "arguments": {"action": plain(said)}}]}
         return said if isinstance(said, str) else dumps(said).decode()
 
+    @needs_no_loop
     async def score(self, transcript: Transcript) -> Score:
         counts = {"steps": self._steps, "invalid_actions": self._invalid, "terminated": self._terminated}
         return await super().score(transcript) + Score(0.0, {name: float(n) for name, n in counts.items()})
 
+    @needs_no_loop
     async def close(self) -> None:
         if hasattr(self._sim, "close"):
             await settle(self._sim.close())

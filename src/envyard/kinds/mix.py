@@ -56,6 +56,15 @@ class Interleaving:
         return self._names[self._parts[position]], self._indices[position]
 
 
+def in_mix(task: Task, tag: str, name: str) -> Task:
+    """The task as a mix gives it: its id and a tag say whose it is."""
+    return replace(task, id=f"{name}/{task.id}", tags={tag: name, **task.tags})
+
+
+def groups_of(groups: list[list[Rollout]], tag: str, name: str) -> list[list[Rollout]]:
+    return [group for group in groups if group[0].tags[tag] == name]
+
+
 class Mix(Environment):
     """Named environments of one module. Results are broken down by name, and each has its own level."""
 
@@ -72,7 +81,6 @@ class Mix(Environment):
             setattr(self, name, getattr(envs[0], name))
         for name in _OF_ANY:
             setattr(self, name, any(getattr(env, name) for env in envs))
-        self.forfeit_metrics = envs[0].forfeit_metrics
         self.deterministic = all(env.deterministic for env in envs)
         self.splits = [split for split in envs[0].splits if all(split in env.splits for env in envs)]
         self._orders: dict[str, Interleaving] = {}
@@ -92,8 +100,7 @@ class Mix(Environment):
 
     def task_of(self, name: str, split: str, index: int, difficulty: int | None = None) -> Task:
         """A task of one part, by its index in that part."""
-        task = self.parts[name].task(split, index, difficulty)
-        return replace(task, id=f"{name}/{task.id}", tags={PART: name, **task.tags})
+        return in_mix(self.parts[name].task(split, index, difficulty), PART, name)
 
     def episode(self, task: Task) -> Episode:
         return self.parts[task.tags[PART]].episode(task)
@@ -111,6 +118,6 @@ class Mix(Environment):
     def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         figures: dict[str, float | None] = {}
         for part, env in self.parts.items():
-            if own := [group for group in groups if group[0].tags[PART] == part]:
+            if own := groups_of(groups, PART, part):
                 figures |= {f"{part}/{name}": value for name, value in env.summarize(own).items()}
         return figures

@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_type_hints
 
 import msgspec
 
-from envyard.core.calling import name_of, settle
+from envyard.core.calling import name_of, needs_no_loop, settle
 from envyard.core.environment import Episode
 from envyard.core.errors import InfraError, UsageError, suggest
 from envyard.core.messages import BadCall, read_arguments
@@ -89,6 +89,7 @@ class ToolEnv(MultiTurnEnv):
     def episode(self, task: Task) -> Episode:
         return _ToolUse(self, task)
 
+    @needs_no_loop
     async def env_response(self, messages: list[Message], state: State) -> list[Message]:
         calls = messages[-1].get("tool_calls") or []
         if not calls:
@@ -122,5 +123,6 @@ class _ToolUse(Conversation):
         super().__init__(env, task)
         self.state[_COUNTS] = {"total_tool_calls": 0.0, "tool_errors": 0.0}
 
+    @needs_no_loop
     async def score(self, transcript: Transcript) -> Score:
         return await super().score(transcript) + Score(0.0, self.state[_COUNTS])

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from envyard.core.calling import settle
+from envyard.core.calling import needs_no_loop, settle
 from envyard.core.environment import Episode
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
@@ -86,10 +86,12 @@ class MultiTurnEnv(DatasetEnv):
 class Conversation(DatasetEpisode):
     env: MultiTurnEnv
 
+    @needs_no_loop
     async def reset(self) -> Step:
         await settle(self.env.setup_state(self.state))
         return Step(self.task.prompt, prefill=self.env.prefill, tools=self.env.tool_defs)
 
+    @needs_no_loop
     async def step(self, message: Message) -> Step:
         self.messages.append(message)
         response = await settle(self.env.env_response(list(self.messages), self.state))
@@ -101,5 +103,6 @@ class Conversation(DatasetEpisode):
             prefill=self.env.prefill if step.prefill is None else step.prefill,
         )
 
+    @needs_no_loop
     async def close(self) -> None:
         await settle(self.env.cleanup(self.state))

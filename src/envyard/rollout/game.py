@@ -1,7 +1,9 @@
 """Playing an episode from one's own loop."""
 
+import asyncio
+import weakref
 from collections.abc import Awaitable
-from typing import Self
+from typing import Self, cast
 
 from msgspec import convert
 
@@ -13,6 +15,7 @@ from envyard.core.plain import plain
 from envyard.core.referee import Referee
 from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, rollout_of
 from envyard.rollout.blocking import wait_for
+from envyard.workers.episode_task import EpisodeTask
 
 
 class Game:
@@ -33,6 +36,9 @@ class Game:
         self._env, self._task = env, task
         self._referee = Referee(env, task)
         self._opening = self._latest = Step()
+        self._score: Score | None = None
+        self._async_calls = EpisodeTask()
+        weakref.finalize(self, self._async_calls.end)
 
     @property
     def messages(self) -> list[Message]:
@@ -41,6 +47,7 @@ class Game:
 
     def reset(self) -> Step:
         self.close()
+        self._score = None
         self._referee = Referee(self._env, convert(plain(self._task), Task))
         self._opening = self._latest = self._run(self._referee.reset())
         return self._opening
@@ -48,7 +55,7 @@ class Game:
     def step(self, reply: str | Message, finish_reason: str = "stop") -> Step:
         """Play a turn. Pass `finish_reason="length"` for a reply that was cut off."""
         message = as_assistant(reply, len(self._referee.transcript.turns))
-        self._latest = self._run(self._referee.step(Reply(message, finish_reason)))
+        self._latest, self._score = self._run(self._referee.step(Reply(message, finish_reason))), None
         return self._latest
 
     def oracle(self) -> Message:
@@ -56,7 +63,9 @@ class Game:
         return self._run(self._referee.oracle())
 
     def score(self) -> Score:
-        return self._run(self._referee.score())
+        """Grade the episode as it stands. Asking again gives the same score, at no cost."""
+        self._score = self._score or self._run(self._referee.score())
+        return self._score
 
     def rollout(self) -> Rollout:
         """Score the episode, and give its record."""
@@ -86,4 +95,8 @@ class Game:
         except StopIteration as finished:
             result: T = finished.value
             return result
-        return wait_for(running)
+
+        async def go_on() -> T:
+            return cast(T, await self._async_calls.run(running, asyncio.get_running_loop()))
+
+        return wait_for(go_on())

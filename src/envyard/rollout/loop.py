@@ -34,7 +34,7 @@ class Play:
         self.transcript = LiveTranscript(task.prompt)
         self.score: Score | None = None
         self.error: Failure | None = None
-        self._about = handle.description
+        self.about = handle.description.of(task.tags)
         self._session = handle.session(task)
         self._opening = Step()
         self._seconds = self._model_seconds = 0.0
@@ -88,7 +88,7 @@ class Play:
         try:
             step = await self._session.step(reply)
         except BaseException as error:
-            self.transcript.add(reply, Step(terminated=self._about.single_turn))
+            self.transcript.add(reply, Step(terminated=self.about.single_turn))
             self._forfeit(error)
             return Step(terminated=True)
         self.transcript.add(reply, step)
@@ -104,7 +104,7 @@ class Play:
             score = await self._session.score(self.transcript.stop_condition)
         except EnvError as error:
             return self._forfeit(error)
-        self.score = score if self._about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
+        self.score = score if self.about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
         return self.score
 
     def close(self) -> None:
@@ -112,7 +112,7 @@ class Play:
 
     def _forfeit(self, error: BaseException) -> Score:
         """The call was handling the model's words, so exhausting it is the model's doing."""
-        about = self._about
+        about = self.about
         if not (isinstance(error, EnvError) and error.exhausted) or about.forfeit_reward is None:
             raise error
         metrics = about.forfeit_metrics | {"forfeit": 1.0}
@@ -126,19 +126,3 @@ class Play:
         waited = self._model_seconds
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))
         return rollout
-
-
-async def score_group(handle: Handle, plays: list[Play]) -> None:
-    """Add group rewards to one task's plays. Those with errors take no part, and a forfeit stands."""
-    members = [play for play in plays if play.score and play.transcript.stop_condition != "forfeit"]
-    if not members:
-        return
-    try:
-        own = [play.score for play in members if play.score]
-        final = await handle.score_group(members[0].task, [play.transcript for play in members], own)
-    except EnvError as error:
-        for play in members:
-            play.score, play.error = None, error.failure
-    else:
-        for play, score in zip(members, final, strict=True):
-            play.score = score

@@ -1,41 +1,119 @@
-"""Opening the handle that a run's settings describe."""
+"""Opening an environment. Every command, trainer and bridge gets its handle here."""
 
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+import logging
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, chdir
 
+from envyard.core.chance import Undisturbed
 from envyard.core.environment import Environment
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, suggest
 from envyard.core.types import EnvError
 from envyard.modules.find import Module, find
-from envyard.runs.metadata import Metadata
-from envyard.workers.connect import NeedsVenv, connect
-from envyard.workers.handle import Handle
-from envyard.workers.mixed import AnyHandle, MixedHandle
+from envyard.modules.load import explain
+from envyard.modules.venvs import interpreter_for
+from envyard.rollout.settings import EnvSpec, check_number
+from envyard.workers.calls import Site
+from envyard.workers.handle import Handle, ModuleHandle
+from envyard.workers.in_process import InProcess
+from envyard.workers.launcher import Launcher
+from envyard.workers.mixed import MixHandle
+from envyard.workers.pool import Pool
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
 
+ENDLESS_DEFAULT = 100  # tasks taken of an endless split
 
+Output = Callable[[bytes], None]
+
+
+class NeedsVenv(UsageError):
+    """The module was to run in this process, but needs another interpreter."""
+
+    def __init__(self, module: Module, python: str) -> None:
+        super().__init__(
+            f"{module.name} needs its own venv, so it cannot run in this process. Leave workers on."
+        )
+        self.python = python
+
+
+@asynccontextmanager
 async def open_environment(
-    run: Metadata,
-    source: Module | Environment | None,
-    stack: AsyncExitStack,
-    output: Callable[[bytes], None] = lambda line: None,
-    salt: int = 0,
-) -> AnyHandle:
-    """The source, or for None the run's mix. It stays open as long as `stack` does."""
+    spec: EnvSpec, preload: str | None = None, output: Output = lambda line: None, salt: int = 0
+) -> AsyncIterator[Handle]:
+    """Start the environment's workers, and give a handle on it.
 
-    async def open_one(source: Module | Environment, args: dict[str, object]) -> Handle:
-        spec = Spec(source, args, run.cwd, [run.split], salt) if isinstance(source, Module) else source
-        limits = Limits(run.step_timeout, run.memory_limit)
+    The split `preload` is loaded once, before they fork. `output` gets each line that they print.
+    """
+
+    async def start(source: Module | Environment, args: dict[str, object]) -> Handle:
+        splits = [preload] if preload else []
+        site = _site(
+            Spec(source, args, spec.cwd, splits, salt) if isinstance(source, Module) else source, spec, output
+        )
+        stack.push_async_callback(site.close)
+        await site.start()
+        return await ModuleHandle.open(site)
+
+    async with AsyncExitStack() as stack:
         try:
-            return await stack.enter_async_context(connect(spec, run.workers, limits, output, run.ray))
+            members = {label: await start(find(each.name), each.args) for label, each in spec.mix.items()}
+            handle = MixHandle(members, spec.mix) if members else await start(spec.source, spec.env_args)
         except EnvError as error:
-            raise UsageError(f"{run.env_id}: {error}") from None
+            raise UsageError(f"{spec.env_id}: {error}") from None
+        yield handle
 
-    if source is not None:
-        return await open_one(source, run.env_args)
+
+def _site(source: Spec | Environment, spec: EnvSpec, output: Output) -> Site:
+    """A live environment runs in this process, as with `workers=0`."""
+    limits = Limits(spec.step_timeout, spec.memory_limit)
+    if spec.ray and (isinstance(source, Environment) or spec.workers == 0):
+        raise UsageError(
+            "--ray needs a module that runs in workers. A live object, --workers 0 and an "
+            "environment with its own eval_runner all run in this process."
+        )
+    if isinstance(source, Environment):
+        return InProcess(source)
+    if spec.ray:
+        from envyard.workers.cluster.site import Cluster
+
+        return Cluster(spec.ray, source, limits, spec.workers, output)
+    python = interpreter_for(source.module)
+    if spec.workers != 0:
+        return Pool(Launcher(source, python, limits.seconds, output), limits, spec.workers)
+    if python != sys.executable:
+        needs_venv = NeedsVenv(source.module, python)
+        raise UsageError(str(needs_venv)) if spec.mix else needs_venv  # one process cannot move into several
     try:
-        handles = {label: await open_one(find(m.name), m.args) for label, m in run.mix.items()}
-        return MixedHandle(handles, run.mix)
-    except NeedsVenv as error:  # one process cannot move into several venvs
-        raise UsageError(str(error)) from None
+        with Undisturbed(), chdir(source.cwd):
+            return InProcess(source.load())
+    except (Exception, SystemExit) as error:
+        raise explain(error, source.module) from error
+
+
+def check_split(handle: Handle, name: str, split: str, with_levels: bool = False) -> None:
+    """Refuse a split, or a choice of difficulty, that the environment called `name` does not have."""
+    about = handle.description
+    if split not in about.splits:
+        raise UsageError(f'{name} has no split "{split}". {suggest(split, about.splits)}')
+    if with_levels and not about.has_levels:
+        raise UsageError(f"{name} has no difficulty levels, so it takes no --difficulty or --adaptive.")
+
+
+async def count_tasks(handle: Handle, name: str, split: str, asked: int | None, endless: bool = False) -> int:
+    """How many of a split's tasks to take, if so many are asked for. A curriculum's draws are `endless`."""
+    if asked is not None:
+        check_number("num_examples", asked)
+    try:
+        size = None if endless else await handle.size(split)
+    except EnvError as error:
+        raise UsageError(f"{name}: {error.cause}") from None
+    if size is None and asked == -1:
+        raise UsageError(f'The split "{split}" is endless, so -n -1 would never finish. Give a number.')
+    if size == 0:
+        raise UsageError(f'The split "{split}" of {name} has no tasks.')
+    if size is not None and asked and asked > size:
+        logging.getLogger("envyard").warning(
+            'The split "%s" has only %d tasks; taking them all.', split, size
+        )
+    return min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from random import Random
@@ -10,22 +11,29 @@ from typing import Any
 from msgspec.structs import replace
 
 from envyard.core.plain import derive_seed
-from envyard.core.types import Rollout, Task
+from envyard.core.types import EnvError, Failure, Rollout, Task
 from envyard.kinds.curriculum import Draw, NumberedCurriculum
-from envyard.runs.metadata import Metadata
-from envyard.workers.mixed import AnyHandle
+from envyard.workers.handle import Handle
 
 _STATE = "curriculum.json"
 
 
+@dataclass
 class InOrder:
     """The split's tasks, at a fixed difficulty."""
 
-    def __init__(self, handle: AnyHandle, run: Metadata) -> None:
-        self._handle, self._run = handle, run
+    handle: Handle
+    split: str
+    difficulty: int | None = None
 
-    async def task(self, index: int) -> Task:
-        return await self._handle.task(self._run.split, index, self._run.difficulty)
+    async def task(self, number: int) -> Task:
+        return await self.handle.task(self.split, number, self.difficulty)
+
+    async def task_or_failure(self, number: int) -> Task | Failure:
+        try:
+            return await self.task(number)
+        except EnvError as error:
+            return error.failure
 
     def observe(self, rollout: Rollout) -> None:
         """Learn from a rollout that has finished."""
@@ -40,17 +48,22 @@ class InOrder:
         return {}
 
 
+@dataclass
 class Adaptive(InOrder):
-    """A curriculum's draws. An environment without levels takes part at its one difficulty."""
+    """A curriculum's draws, from `difficulty` upwards. An environment without levels stays at its one."""
 
-    def __init__(self, handle: AnyHandle, run: Metadata, rule: Mapping[str, Any] | None = None) -> None:
-        """`rule` overrides the environments' own settings."""
-        super().__init__(handle, run)
-        self._keys = {part or run.env_id: part for part in handle.description.parts}
-        self._parts = parts = {name: handle.description.parts[key] for name, key in self._keys.items()}
-        rule = dict(rule or {}) | ({} if run.difficulty is None else {"initial_difficulty": run.difficulty})
+    env_id: str = ""
+    seed: int = 0
+    group_size: int = 1
+    metric: str | None = None
+    rule: Mapping[str, Any] = field(default_factory=dict)  # overrides the environments' own settings
+
+    def __post_init__(self) -> None:
+        self._keys = {part or self.env_id: part for part in self.handle.description.parts}
+        self._parts = parts = {name: self.handle.description.parts[key] for name, key in self._keys.items()}
+        rule = dict(self.rule) | ({} if self.difficulty is None else {"initial_difficulty": self.difficulty})
         rules = {n: p.curriculum | rule if p.has_levels else {"max_difficulty": 0} for n, p in parts.items()}
-        self._curriculum = NumberedCurriculum({n: p.weight for n, p in parts.items()}, run.seed or 0, rules)
+        self._curriculum = NumberedCurriculum({n: p.weight for n, p in parts.items()}, self.seed, rules)
         self._sizes: dict[str, int | None] = {}
         self._played_at: dict[int, int] = {}  # the difficulty of each draw that the saved run has a line for
         self._outcomes: dict[int, dict[int, float | None]] = {}
@@ -59,20 +72,20 @@ class Adaptive(InOrder):
         draw = self._curriculum.draw_number(number)
         return replace(draw, difficulty=self._played_at.get(number, draw.difficulty))
 
-    async def task(self, index: int) -> Task:
-        draw, split = self._draw(index), self._run.split
+    async def task(self, number: int) -> Task:
+        draw, split = self._draw(number), self.split
         if draw.env not in self._sizes:
-            self._sizes[draw.env] = await self._handle.size(split, self._keys[draw.env])
+            self._sizes[draw.env] = await self.handle.size(split, self._keys[draw.env])
         position = self._position(draw, size) if (size := self._sizes[draw.env]) else draw.index
-        return await self._handle.task(split, position, draw.difficulty, self._keys[draw.env])
+        return await self.handle.task(split, position, draw.difficulty, self._keys[draw.env])
 
     def _position(self, draw: Draw, size: int) -> int:
         return draw.index % size
 
     def observe(self, rollout: Rollout) -> None:
         outcomes = self._outcomes.setdefault(rollout.example_id, {})
-        outcomes[rollout.rollout_index] = self._handle.description.passes(rollout, self._run.metric)
-        if len(outcomes) == self._run.rollouts_per_example:
+        outcomes[rollout.rollout_index] = self.handle.description.passes(rollout, self.metric)
+        if len(outcomes) == self.group_size:
             del self._outcomes[rollout.example_id]
             self._curriculum.report(self._draw(rollout.example_id), list(outcomes.values()))
 
@@ -116,7 +129,7 @@ class Shuffled(Adaptive):
 
     def _position(self, draw: Draw, size: int) -> int:
         passes, index = divmod(draw.index, size)
-        return _order(size, derive_seed(self._run.seed, draw.env, passes))[index]
+        return _order(size, derive_seed(self.seed, draw.env, passes))[index]
 
 
 @lru_cache(maxsize=64)

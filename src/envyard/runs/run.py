@@ -6,9 +6,8 @@ from shlex import quote
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
-from envyard.runs.secrets import Secrets
 from envyard.runs.store import read_rollouts
-from envyard.runs.summary import Summary, Tally
+from envyard.runs.summary import Summary
 
 
 @dataclass
@@ -27,12 +26,6 @@ class Run:
         if self._rollouts is None:
             self._rollouts = read_rollouts(self.path) if self.path else []
         return self._rollouts
-
-
-def examples_from(tally: Tally, secrets: Secrets) -> tuple[Rollout | None, Rollout | None]:
-    """A run's `sample` and `first_error`, which are shown, and so must hold no key."""
-    sample, failed = tally.sample, tally.first_error
-    return sample and secrets.without(sample), failed and secrets.without(failed)
 
 
 class RunStopped(UsageError):

@@ -91,7 +91,7 @@ class RunFolder:
         self._secrets = Secrets()
         self._results: Any = None
         self._size = 0
-        self._untidy = False
+        self._untidy = self._has_old_lines = False
         self._lock = lock_folder(path, "writing the run")
         if new:
             try:
@@ -110,6 +110,7 @@ class RunFolder:
                 key = rollout.example_id, rollout.rollout_index
                 index[key] = Line(start, start + len(line), scored=not rollout.error)
         self._untidy |= lines > len(index)
+        self._has_old_lines = bool(index)  # which a new one may replace
         return index
 
     def read(self, lines: Iterable[Line]) -> Iterator[Rollout]:
@@ -118,10 +119,10 @@ class RunFolder:
                 file.seek(line.start)
                 yield _decode(file.read(line.end - line.start))
 
-    def append(self, rollouts: list[Rollout], replacing: bool = False) -> None:
+    def append(self, rollouts: list[Rollout]) -> None:
         """Write all of the rollouts or, if the disk is full, none."""
         data = b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts])
-        self._untidy |= replacing
+        self._untidy |= self._has_old_lines
         try:
             results = self._results or self._open()
             written = results.write(data)

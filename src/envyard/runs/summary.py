@@ -66,6 +66,8 @@ class Tally:
         self.sample: Rollout | None = None
         self.first_error: Rollout | None = None
         self.groups: list[list[Rollout]] = []
+        self.figures: dict[str, float | None] = {}  # the environment's own
+        self.levels: dict[str, int] = {}
         self._size, self._metric, self._about = size, metric, about
         self._pass_metric = metric or about.pass_metric
         self._passing = ClusteredMean()
@@ -117,10 +119,13 @@ class Tally:
         if group and self._about.has_summary:
             self.groups.append(group)
 
-    def summary(self) -> Summary:
-        """Call when no more rollouts will come."""
+    def close(self) -> None:
+        """Count the unfinished groups too, since no more rollouts will come."""
         for example_id in list(self._open):
             self._close(example_id)
+
+    def summary(self) -> Summary:
+        self.close()
         by_tag: dict[str, dict[str, Slice]] = {}
         for (tag, value), mean in sorted(self._by_tag.items(), key=lambda item: item[0]):
             by_tag.setdefault(tag, {})[value] = Slice(mean.count, mean.mean, mean.ci95())
@@ -136,6 +141,8 @@ class Tally:
             pass_all_k=self._at_each_k(pass_all_k),
             avg_metrics={name: total / count for name, (total, count) in self._metric_sums.items()},
             metric_ci95={self._pass_metric: self._passing.ci95()} if self._pass_metric else {},
+            figures=self.figures,
+            levels=self.levels,
             by_tag=by_tag,
             truncation_rate=self._truncated / self.scored if self.scored else None,
             usage=self._usage,

@@ -1,12 +1,10 @@
 """Evaluation during training, saved as ordinary runs."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
-from envyard.evaluation.options import Options
-from envyard.rollout.blocking import wait_for
 from envyard.rollout.sources import InOrder
 from envyard.train.arena import Arena
 from envyard.train.config import Config
@@ -19,34 +17,41 @@ log = logging.getLogger("envyard")
 def open_held_out(config: Config) -> Arena:
     own = config.eval
     inherited = config.env_args if own.env is None else {}
-    options = Options(
-        env_args=inherited | (own.env_args or {}) or None,
-        split=own.split,
-        num_examples=own.num_examples,
-        rollouts_per_example=own.rollouts_per_example,
-        difficulty=own.difficulty,
-        max_tokens=own.max_tokens or config.max_tokens,
-        temperature=config.temperature if own.temperature is None else own.temperature,
-        sampling_args={"top_p": own.top_p, "top_k": own.top_k},
-    )
-    return Arena(own.env or config.env, options, config)
+    args = inherited | (own.env_args or {})
+    return Arena(config, own.env or config.env, args, own.split, own.num_examples, own.difficulty)
 
 
 def warn_of_overlap(training: Arena, held_out: Arena) -> None:
     """Only the plainest case, a dataset that serves both splits. `envyard check` looks further."""
-    first = [wait_for(each.handle.fingerprint(each.run.split, 1)) for each in (training, held_out)]
-    if first[0] and first[0] == first[1]:
+    held_out.fingerprint(
+        held_out.count
+    )  # which refuses a broken task now, and not after the model has loaded
+    if (first := training.fingerprint(1)) and first == held_out.fingerprint(1):
         log.warning("The evaluation's tasks are those of training, so its figures are not held out.")
 
 
-def evaluate(arena: Arena, stage: Stage, path: Path | None, model: str) -> dict[str, float]:
+def evaluate(arena: Arena, config: Config, stage: Stage, path: Path | None, model: str) -> dict[str, float]:
     """Every process plays its share. The one that is given a `path` saves the run, and gets its figures."""
-    run, began = arena.run, monotonic()
-    play = partial(stage.play, arena, range(run.num_examples or 0), InOrder(arena.handle, run).task)
-    groups = [[row.rollout for row in group] for group in play(Sampling(**run.sampling_args), exact=False)]
+    own, began = config.eval, monotonic()
+    sampling: dict[str, Any] = {
+        "top_p": own.top_p,
+        "top_k": own.top_k,
+        "max_tokens": own.max_tokens or config.max_tokens,
+    }
+    sampling["temperature"] = config.temperature if own.temperature is None else own.temperature
+    source = InOrder(arena.handle, arena.split, own.difficulty)
+    played = stage.play(
+        source, range(arena.count), own.rollouts_per_example, Sampling(**sampling), exact=False
+    )
     if path is None:
         return {}
-    summary = arena.save(path, groups, began, model=model)
+    groups = [[row.rollout for row in group] for group in played]
+    fields = {
+        "sampling_args": sampling,
+        "difficulty": own.difficulty,
+        "tasks_digest": arena.fingerprint(arena.count),
+    }
+    summary = arena.save(path, groups, began, model=model, **fields)
     figures = {
         "reward": summary.avg_reward,
         "pass_rate": summary.pass_at_k["1"],

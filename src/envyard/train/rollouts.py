@@ -10,7 +10,6 @@ from datasets import Dataset
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
-from envyard.evaluation.options import Options
 from envyard.rollout.sources import Shuffled
 from envyard.train.arena import Arena, Row
 from envyard.train.config import Playing
@@ -24,8 +23,7 @@ _FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stop
 
 
 def open_training(config: Playing) -> Arena:
-    options = Options(env_args=config.env_args or None, split=config.split, num_examples=1)
-    arena = Arena(config.env, options, config)
+    arena = Arena(config, config.env, config.env_args, config.split, count=1)
     try:
         arena.refuse_windows()
     except BaseException:
@@ -39,7 +37,9 @@ class RolloutFunction:
 
     def __init__(self, arena: Arena, config: Playing) -> None:
         self._arena, self._config = arena, config
-        self._source = Shuffled(arena.handle, arena.run, config.curriculum)
+        self._source = Shuffled(
+            arena.handle, arena.split, None, arena.spec.env_id, config.seed, rule=config.curriculum
+        )
         self.groups: list[list[Rollout]] = []
         # TRL counts its batches off a dataset. The tasks themselves come from the curriculum.
         self.dataset = Dataset.from_dict({"prompt": [""] * 2**16})
@@ -53,12 +53,13 @@ class RolloutFunction:
             raise UsageError("Rollouts plays training steps only. Give the trainer no eval_dataset.")
         config, args, began = self._config, trainer.args, perf_counter()
         stage = self._stage = self._stage or Stage(trainer, config)
-        self._arena.run.rollouts_per_example = args.num_generations
+        self._source.group_size = args.num_generations
         sampling, generated = Sampling.of(args), stage.seconds
 
         def play(count: int) -> list[Group]:
-            numbers = self._source.draw(count)
-            groups = stage.play(self._arena, numbers, self._source.task, sampling, exact=True)
+            groups = stage.play(
+                self._source, self._source.draw(count), args.num_generations, sampling, exact=True
+            )
             for rollout in rollouts_of(groups):  # the curriculum counts the groups that are dropped, too
                 self._source.observe(rollout)
             return groups

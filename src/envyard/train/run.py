@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, require
-from envyard.evaluation.options import load_dotenv
 from envyard.evaluation.settings import new_id
+from envyard.rollout.settings import load_dotenv
 from envyard.runs.run import how_to_resume
 from envyard.train.config import Config, make_config
 from envyard.train.folder import Training, TrainingFolder

@@ -57,7 +57,7 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
         step = self.state.global_step
         path = self._folder.run("evals", step) if self.is_world_process_zero() else None
         model = _name_at(step, self._config, self._folder)
-        figures = evaluate(self._held_out, Stage(self, self._config), path, model)
+        figures = evaluate(self._held_out, self._config, Stage(self, self._config), path, model)
         self.model.eval()  # which is how TRL tells an evaluation's line of metrics from a step's
         self.log(dict(figures))
         self.model.train()
@@ -108,7 +108,6 @@ class _Hooks(TrainerCallback):  # type: ignore[misc]
                 model=_name_at(step - 1, config, self._folder),
                 sampling_args={"max_tokens": config.max_tokens, "temperature": config.temperature},
                 adaptive=True,
-                tasks_digest=None,
             )
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:

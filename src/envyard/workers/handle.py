@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from itertools import count
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, Concatenate, ParamSpec, Protocol, cast
 
 import msgspec
 
@@ -26,15 +26,40 @@ async def _anywhere(site: Site, call: Call) -> Any:
             call.worker, call.alone = None, call.alone or lost.suspect
 
 
-class Handle:
-    """Every method raises `EnvError` if the environment fails."""
+class Handle(Protocol):
+    """An open environment or mix, as the runtime sees it. Raises `EnvError` if the environment fails.
+
+    A `part` is a key of `description.parts`, and makes a call about that part alone.
+    """
+
+    description: Description
+
+    async def size(self, split: str, part: str | None = None) -> int | None: ...
+
+    async def task(
+        self, split: str, index: int, difficulty: int | None = None, part: str | None = None
+    ) -> Task: ...
+
+    async def fingerprint(self, split: str, count: int) -> str | None: ...
+
+    def session(self, task: Task) -> "Session": ...
+
+    async def score_group(
+        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+    ) -> list[Score]: ...
+
+    async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]: ...
+
+
+class ModuleHandle:
+    """The handle of one module. Each method is a call to the `Host` method of the same name."""
 
     def __init__(self, site: Site, description: Description) -> None:
         self.site = site
         self.description = description
 
     @classmethod
-    async def open(cls, site: Site) -> "Handle":
+    async def open(cls, site: Site) -> "ModuleHandle":
         return cls(site, await _anywhere(site, Call("describe", pack(()))))
 
     async def _call(
@@ -61,10 +86,6 @@ class Handle:
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         return await self._call(Host.summarize, groups)
 
-    def serving(self, task: Task) -> "Handle":
-        """The handle that plays this task. Only in a mix of modules is it another."""
-        return self
-
     def session(self, task: Task) -> "Session":
         stateless = self.description.single_turn and not self.description.isolated
         return (SingleTurnSession if stateless else Session)(self, task)
@@ -73,7 +94,7 @@ class Handle:
 class Session:
     """One episode, held by a worker. If that worker dies or blocks, the episode is replayed in another."""
 
-    def __init__(self, handle: Handle, task: Task) -> None:
+    def __init__(self, handle: ModuleHandle, task: Task) -> None:
         self.task = task
         self._site = handle.site
         self._about = handle.description
@@ -133,7 +154,7 @@ class Session:
             try:
                 return await self._move(op, arguments, alone=False)
             except EnvError as error:
-                if error.failure.error != Diverged.__name__:
+                if not error.failure.is_a(Diverged):
                     raise
             self._may_move = False  # the original is still there: wait for it
             return await self._call(op, *arguments)

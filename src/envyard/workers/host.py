@@ -1,9 +1,9 @@
 """The environment's end of the handle. Each public coroutine is a call that can cross a socket."""
 
 import marshal
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cache
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import msgspec
 
@@ -14,8 +14,15 @@ from envyard.core.environment import Environment
 from envyard.core.errors import InfraError
 from envyard.core.plain import derive_seed, digest, plain
 from envyard.core.referee import Referee, checked_score
-from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Transcript
+from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, Transcript
 from envyard.kinds.mix import Mix
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from envyard.workers.episode_task import EpisodeTask
+
+_OF_AN_EPISODE = ("reset", "step", "oracle", "score", "close", "rebuild")  # whose first argument is its key
 
 
 class Diverged(InfraError):
@@ -45,24 +52,45 @@ def signature(op: str) -> tuple[Any, Any]:
 
 
 class Host:
+    """Holds an environment and its open episodes, by key, and answers a handle's calls."""
+
     def __init__(
         self, env: Environment, on_progress: Callable[[], None] = lambda: None, salt: int = 0
     ) -> None:
         self.env = env
         self.episodes: dict[int, Referee] = {}
+        self._tasks: dict[int, EpisodeTask] = {}
         self._on_progress = on_progress
         self._salt = salt
 
     async def dispatch(self, op: str, payload: bytes) -> bytes:
         return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
 
+    def go_on(
+        self, op: str, payload: bytes, paused: Coroutine[Any, Any, T], loop: "asyncio.AbstractEventLoop"
+    ) -> "asyncio.Future[T]":
+        """Finish a call that has reached async code: in its episode's own task, if it has an episode."""
+        from envyard.workers.episode_task import EpisodeTask  # a sync environment never imports asyncio
+
+        if op not in _OF_AN_EPISODE:
+            return loop.create_task(paused)
+        return self._tasks.setdefault(marshal.loads(payload)[0], EpisodeTask()).run(paused, loop)
+
     async def describe(self) -> Description:
         env = self.env
-        named: Any = env.parts if isinstance(env, Mix) else {None: env}
-        weights: Any = env.weights if isinstance(env, Mix) else {None: 1.0}
-        parts = {name: Part(weights[name], p.has_levels, dict(p.curriculum)) for name, p in named.items()}
+        mix = env if isinstance(env, Mix) else None
+        scores_groups = type(env).score_group is not Mix.score_group and env.has_group_rewards
+
+        def part(own: Environment, weight: float) -> Part:
+            """What a mix sets for itself holds for all of its parts."""
+            forfeit_metrics = dict(env.forfeit_metrics or own.forfeit_metrics)
+            has_group_rewards = scores_groups or own.has_group_rewards
+            return Part(weight, own.has_levels, dict(own.curriculum), forfeit_metrics, has_group_rewards)
+
         return Description(
-            parts=parts,
+            parts={n: part(p, mix.weights[n]) for n, p in mix.parts.items()}
+            if mix
+            else {None: part(env, 1.0)},
             has_summary=env._has_summary,
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
@@ -99,8 +127,12 @@ class Host:
         return await self.episodes[key].score(stop_condition)
 
     async def close(self, key: int) -> None:
-        if referee := self.episodes.pop(key, None):
-            await referee.close()
+        try:
+            if referee := self.episodes.pop(key, None):
+                await referee.close()
+        finally:
+            if task := self._tasks.pop(key, None):
+                task.end()
 
     async def play_once(self, task: Task, reply: Reply) -> tuple[Step, Score]:
         return await Referee(self.env, task).play_once(reply)

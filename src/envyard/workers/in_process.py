@@ -24,8 +24,16 @@ class InProcess:
     async def run(self, call: Call) -> bytes:
         call.worker = self
         await asyncio.sleep(0)  # or a run with no network would never see Ctrl-C
-        try:
+
+        async def answer() -> bytes:
             return await within(Undisturbed(), self._host.dispatch(call.op, call.payload))
+
+        running = answer()
+        try:
+            running.send(None)
+            return await self._host.go_on(call.op, call.payload, running, asyncio.get_running_loop())
+        except StopIteration as finished:
+            return bytes(finished.value)
         except (Exception, SystemExit) as error:
             raise EnvError(failure_of(error), isinstance(error, MemoryError)) from None
 

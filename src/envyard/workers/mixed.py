@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from envyard.core.description import MODULE, Member, Part
 from envyard.core.plain import digest
-from envyard.core.types import Rollout, Task
-from envyard.kinds.mix import Interleaving
-from envyard.workers.handle import Handle
+from envyard.core.types import Rollout, Score, Task, Transcript
+from envyard.kinds.mix import Interleaving, groups_of, in_mix
+from envyard.workers.handle import Handle, Session
 
 
-class MixedHandle:
-    """Gives tasks as a `Handle` does. `serving` gives the member's handle that plays one."""
+class MixHandle:
+    """The handle of a mix file. It passes each call on to the member that the task's tag names."""
 
     def __init__(self, handles: Mapping[str, Handle], members: Mapping[str, Member]) -> None:
         self._handles, self._members = handles, members
@@ -26,7 +26,7 @@ class MixedHandle:
                 key = f"{label}/{name}" if name else label
                 self._routes[key] = label, name
                 weight = member.weight * part.weight / total
-                parts[key] = Part(weight, part.has_levels, part.curriculum | member.curriculum)
+                parts[key] = replace(part, weight=weight, curriculum=part.curriculum | member.curriculum)
         every = list(about.values())
         self.description = replace(
             every[0],
@@ -39,8 +39,13 @@ class MixedHandle:
             **{name: any(getattr(each, name) for each in every) for name in _OF_ANY},
         )
 
-    def serving(self, task: Task) -> Handle:
-        return self._handles[task.tags[MODULE]]
+    def session(self, task: Task) -> Session:
+        return self._handles[task.tags[MODULE]].session(task)
+
+    async def score_group(
+        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+    ) -> list[Score]:
+        return await self._handles[task.tags[MODULE]].score_group(task, transcripts, scores)
 
     async def _order(self, split: str) -> Interleaving:
         if split not in self._orders:
@@ -63,8 +68,7 @@ class MixedHandle:
             label, part = self._routes[part]
         if difficulty is None:
             difficulty = self._members[label].curriculum.get("initial_difficulty")
-        task = await self._handles[label].task(split, index, difficulty, part)
-        return replace(task, id=f"{label}/{task.id}", tags={MODULE: label, **task.tags})
+        return in_mix(await self._handles[label].task(split, index, difficulty, part), MODULE, label)
 
     async def fingerprint(self, split: str, count: int) -> str | None:
         order = await self._order(split)
@@ -75,12 +79,9 @@ class MixedHandle:
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         figures: dict[str, float | None] = {}
         for label, handle in self._handles.items():
-            own = [group for group in groups if group[0].tags[MODULE] == label]
-            if own and handle.description.has_summary:
+            if handle.description.has_summary and (own := groups_of(groups, MODULE, label)):
                 figures |= {f"{label}/{name}": value for name, value in (await handle.summarize(own)).items()}
         return figures
 
-
-AnyHandle = Handle | MixedHandle
 
 _OF_ANY = ("has_summary", "has_oracle", "has_levels", "has_group_rewards")

@@ -68,7 +68,7 @@ class Server:
         self.leaving = False
         self._readable = False
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiting: dict[_Running, asyncio.Task[None]] = {}
+        self._waiting: dict[_Running, asyncio.Future[None]] = {}
 
     def beat(self) -> None:
         self.slot[BEAT] += 1
@@ -110,7 +110,7 @@ class Server:
                 signal.alarm(0)  # one left set would go off in another episode
         else:
             loop = self._event_loop()
-            self._waiting[call] = loop.create_task(coroutine)
+            self._waiting[call] = self._host.go_on(call.op, payload, coroutine, loop)
             loop.stop()
             loop.run_forever()  # once round: if the call blocks, those behind it can still be revoked
 
@@ -177,9 +177,9 @@ class Server:
             except BaseException as error:
                 print(failure_of(error).traceback)
             else:
-                self._finish(self._event_loop().create_task(closing))
+                self._finish(self._host.go_on("close", pack((key,)), closing, self._event_loop()))
 
-    def _finish(self, task: "asyncio.Task[None]") -> None:
+    def _finish(self, task: "asyncio.Future[None]") -> None:
         loop = self._event_loop()
         loop.remove_reader(self._socket)
         task.add_done_callback(lambda _: loop.stop())

@@ -7,7 +7,7 @@ from collections import Counter
 from envyard.bridges.openenv.protocol import Choice, Refusal
 from envyard.core.errors import suggest
 from envyard.core.types import Task
-from envyard.workers.mixed import AnyHandle
+from envyard.workers.handle import Handle
 
 _SEARCHED = 1_000  # tasks of an endless split that are looked through for an id
 _REMEMBERED = 100_000  # ids of the tasks given out
@@ -18,7 +18,7 @@ _Place = tuple[str, int, int | None, str | None]  # split, index, difficulty and
 
 
 class Catalogue:
-    def __init__(self, handle: AnyHandle) -> None:
+    def __init__(self, handle: Handle) -> None:
         self._handle, self._about = handle, handle.description
         self._sizes: dict[str, int | None] = {}
         self._dealt: Counter[str] = Counter()

@@ -9,7 +9,7 @@ from envyard.bridges.openenv.protocol import Act, Action, Ask, Choice, Observati
 from envyard.core.plain import dumps
 from envyard.core.types import EnvError, Step
 from envyard.rollout.loop import Play
-from envyard.workers.mixed import AnyHandle
+from envyard.workers.handle import Handle
 
 log = logging.getLogger("envyard")
 
@@ -22,7 +22,7 @@ def failed(error: EnvError) -> Refusal:
 
 
 class Seat:
-    def __init__(self, handle: AnyHandle, catalogue: Catalogue) -> None:
+    def __init__(self, handle: Handle, catalogue: Catalogue) -> None:
         self.playing = False
         self._handle, self._catalogue = handle, catalogue
         self._play: Play | None = None
@@ -54,7 +54,7 @@ class Seat:
     async def _reset(self, choice: Choice) -> bytes:
         task = await self._catalogue.pick(choice)
         self.leave()
-        self._play = Play(self._handle.serving(task), task)
+        self._play = Play(self._handle, task)
         self._episode_id, self.playing = choice.episode_id or os.urandom(8).hex(), True
         step = await self._play.reset()
         self._tools = step.tools or []

@@ -12,20 +12,18 @@ from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import TOKEN_VAR
 from envyard.bridges.openenv.routes import application, is_loopback
 from envyard.bridges.openenv.sessions import Bounds, Sessions
-from envyard.bridges.shared.singly import open_singly
+from envyard.bridges.shared.resident import open_singly
 from envyard.core.errors import UsageError
 from envyard.core.system import allow_open_files
-from envyard.evaluation import settings
-from envyard.evaluation.options import Options, load_dotenv
+from envyard.rollout.settings import EnvSpec
 
 log = logging.getLogger("envyard")
 
 _SPARE_FILES = 512  # for the workers, and for connections that are being turned away
 
 
-async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds) -> None:
+async def serve(spec: EnvSpec, host: str, port: int, bounds: Bounds) -> None:
     """Returns once SIGTERM has come and the sessions have drained."""
-    load_dotenv()
     token = os.environ.get(TOKEN_VAR, "").strip() or None
     if not token and not is_loopback(host):
         raise UsageError(
@@ -34,12 +32,11 @@ async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds
         )
     if not allow_open_files(bounds.max_sessions + _SPARE_FILES):
         log.warning("This process may open too few files for --max-sessions. Raise `ulimit -n`.")
-    run, module = settings.new_run(env, "oracle", options)
     async with AsyncExitStack() as stack:
-        handle = await open_singly(run, module, stack)
+        handle = await stack.enter_async_context(open_singly(spec, "eval"))
         catalogue = Catalogue(handle)
         sessions = Sessions(handle, catalogue, bounds)
-        app = application(run.env_id, handle.description, catalogue, sessions, token)
+        app = application(spec.env_id, handle.description, catalogue, sessions, token)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -54,7 +51,7 @@ async def serve(env: str, options: Options, host: str, port: int, bounds: Bounds
         with suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
         address = f"[{host}]" if ":" in host else host
-        log.info("Serving %s at http://%s:%d", run.env_id, address, runner.addresses[0][1])
+        log.info("Serving %s at http://%s:%d", spec.env_id, address, runner.addresses[0][1])
         while not told.is_set():
             await asyncio.sleep(0.1)
             sessions.watch()

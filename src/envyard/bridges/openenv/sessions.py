@@ -12,7 +12,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import Close, Refusal, Reset, read
 from envyard.bridges.openenv.seat import Seat
-from envyard.workers.mixed import AnyHandle
+from envyard.workers.handle import Handle
 
 _PARTING_SECONDS = 2.0
 _LONG_STEP = 1.0
@@ -49,7 +49,7 @@ def _keep_alive(request: web.Request) -> None:
 
 
 class Sessions:
-    def __init__(self, handle: AnyHandle, catalogue: Catalogue, bounds: Bounds) -> None:
+    def __init__(self, handle: Handle, catalogue: Catalogue, bounds: Bounds) -> None:
         self.draining = False
         self._handle, self._catalogue, self._bounds = handle, catalogue, bounds
         self._open: dict[_Session, asyncio.Task[None]] = {}

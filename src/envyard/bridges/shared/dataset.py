@@ -1,20 +1,19 @@
 """A module's tasks as the dataset that a trainer reads."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envyard.bridges.shared.singly import open_singly
+from envyard.bridges.shared.resident import open_singly
 from envyard.bridges.shared.text_play import TextPlay
-from envyard.bridges.shared.tickets import Origin, Ticket
+from envyard.bridges.shared.tickets import Ticket, portable
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest, mend
 from envyard.core.types import EnvError, Message
 from envyard.data.writing import NewFile
-from envyard.evaluation import settings
-from envyard.evaluation.options import Options, load_dotenv
-from envyard.rollout.scheduler import together
+from envyard.rollout.blocking import together
+from envyard.rollout.opening import check_split, count_tasks
+from envyard.rollout.settings import EnvSpec, checked, default_count
 
 NAME = "envyard"  # under which each trainer knows the bridge
 
@@ -66,45 +65,35 @@ SHAPES: dict[str, Callable[[Entry], dict[str, Any]]] = {
 }
 
 
-async def write_dataset(env: str, trainer: str, path: Path, options: Options) -> int:
+async def write_dataset(
+    spec: EnvSpec, trainer: str, path: Path, split: str, count: int | None, difficulty: int | None
+) -> int:
     """Gives the number of rows."""
     shape = SHAPES.get(trainer.lower().replace("_", "-"))
     if shape is None:
         raise UsageError.unknown("trainer", trainer, SHAPES)
-    file = NewFile(path)
-    rows = [mend(shape(entry)) for entry in await _entries(env, options)]
-    file.write(rows)
-    return len(rows)
+    checked({"num_examples": count, "difficulty": difficulty})
+    file, origin = NewFile(path), portable(spec)
+    rows: dict[int, dict[str, Any]] = {}
 
-
-async def _entries(env: str, options: Options) -> list[Entry]:
-    load_dotenv()
-    run, module = settings.new_run(env, "oracle", options)
-    run.model = ""  # nobody plays
-    origin = Origin.of(run)
-    entries: list[Entry] = []
-
-    async def entry(index: int) -> Entry:
-        try:
-            task = await handle.task(run.split, index, run.difficulty)
-            play = TextPlay(handle.serving(task), task)
-            opening = await play.reset()
-        except EnvError as error:
-            raise UsageError(f"Task {index} of {run.env_id} could not be opened: {error}") from None
-        await play.close()
-        return Entry(run.env_id, index, task.id, opening, Ticket(origin, task).write())
-
-    async def work() -> None:
+    async def open_some() -> None:
         for index in indices:
-            entries.append(await entry(index))
+            try:
+                task = await handle.task(split, index, difficulty)
+                play = TextPlay(handle, task)
+                opening = await play.reset()
+            except EnvError as error:
+                raise UsageError(f"Task {index} of {spec.env_id} could not be opened: {error}") from None
+            await play.close()
+            rows[index] = mend(
+                shape(Entry(spec.env_id, index, task.id, opening, Ticket(origin, task).write()))
+            )
 
-    async with AsyncExitStack() as stack:
-        handle = await open_singly(run, module, stack)
-        settings.check_against(run, handle.description)
-        try:
-            await settings.count_tasks(run, handle)
-        except EnvError as error:
-            raise UsageError(f"{run.env_id}: {error}") from None
-        indices = iter(range(run.num_examples or 0))
-        await together(work() for _ in range(_IN_FLIGHT))
-    return sorted(entries, key=lambda entry: entry.position)
+    async with open_singly(spec, split) as handle:
+        check_split(handle, spec.env_id, split, difficulty is not None)
+        indices = iter(
+            range(await count_tasks(handle, spec.env_id, split, count or default_count("num_examples")))
+        )
+        await together(open_some() for _ in range(_IN_FLIGHT))
+    file.write([rows[index] for index in sorted(rows)])
+    return len(rows)

@@ -3,16 +3,14 @@
 import logging
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from envyard.bridges.shared import resident
-from envyard.bridges.shared.tickets import Origin, Ticket
+from envyard.bridges.shared.tickets import Ticket, portable
 from envyard.core.errors import InfraError
 from envyard.core.types import EnvError, Rollout
-from envyard.evaluation import settings
-from envyard.rollout.scheduler import together
+from envyard.rollout.blocking import together
+from envyard.rollout.opening import check_split
+from envyard.rollout.settings import EnvSpec, checked
 from envyard.rollout.sources import Adaptive
-from envyard.runs.metadata import Metadata
 
 log = logging.getLogger("envyard")
 
@@ -21,15 +19,18 @@ _FAILURES_IN_A_ROW = 8
 
 
 class Drawing:
-    def __init__(self, origin: Origin, source: Adaptive) -> None:
+    def __init__(self, origin: EnvSpec, source: Adaptive) -> None:
         self._origin, self._source, self._next = origin, source, 0
 
     @classmethod
-    async def open(cls, run: Metadata) -> "Drawing":
-        origin = Origin.of(run)
+    async def open(
+        cls, spec: EnvSpec, difficulty: int | None, seed: int | None, group_size: int
+    ) -> "Drawing":
+        checked({"difficulty": difficulty, "seed": seed, "rollouts_per_example": group_size})
+        origin = portable(spec)
         handle = await resident.handle_of(origin)
-        settings.check_against(replace(run, model=""), handle.description)
-        return cls(origin, Adaptive(handle, run))
+        check_split(handle, spec.env_id, "train", difficulty is not None)
+        return cls(origin, Adaptive(handle, "train", difficulty, spec.env_id, seed or 0, group_size))
 
     async def draw(self, count: int) -> list[tuple[int, Ticket]]:
         """Each with its number, which its rollouts must have as their `example_id`."""

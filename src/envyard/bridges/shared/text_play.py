@@ -70,7 +70,7 @@ class TextPlay:
 
 async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextPlay, list[Message]]:
     """A ticket's episode and its opening. For the background loop."""
-    play = TextPlay(await resident.serving(ticket), ticket.task, max_turns)
+    play = TextPlay(await resident.handle_of(ticket.origin), ticket.task, max_turns)
     return play, await play.reset()
 
 
@@ -78,8 +78,8 @@ async def grade(
     ticket: Ticket, text: str, finish_reason: str = "stop", tokens: int = 0
 ) -> tuple[Rollout, bool]:
     """One reply to a single-turn task, and whether it passes. For the background loop."""
-    handle = await resident.serving(ticket)
-    if not handle.description.single_turn:
+    handle = await resident.handle_of(ticket.origin)
+    if not handle.description.of(ticket.task.tags).single_turn:
         raise UsageError(
             f"{ticket.origin.env_id} is not single-turn, so a reward function cannot grade it. "
             "Use the bridge's agent loop or generate function."

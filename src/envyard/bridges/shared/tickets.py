@@ -1,57 +1,30 @@
 """One text in a trainer's dataset row, from which any process can play the row's task."""
 
-import os
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from envyard.core.description import Member
 from envyard.core.errors import UsageError
 from envyard.core.files import check_version
 from envyard.core.plain import dumps, loads
 from envyard.core.types import Task
-from envyard.evaluation.settings import find_again
-from envyard.modules.find import Module
-from envyard.runs.metadata import Metadata
-from envyard.runs.secrets import Secrets
+from envyard.rollout.settings import EnvSpec
 from envyard.workers.host import pack, unpack
 
 FORMAT_VERSION = 1
 
 
-class Origin(Struct, frozen=True):
-    """The fields of `Metadata` that open an environment. Secrets among them are read from variables."""
-
-    env_id: str
-    env_args: dict[str, Any]
-    mix: dict[str, Member]
-    env_path: str | None
-    cwd: str
-    step_timeout: float
-    memory_limit: int
-    workers: int | None
-
-    @classmethod
-    def of(cls, run: Metadata) -> "Origin":
-        fields = {name: getattr(run, name) for name in cls.__struct_fields__}
-        if run.version_info.get("env_source") in ("installed", "bundled"):
-            fields["env_path"] = None  # wherever the trainer's own envyard finds it
-        return msgspec.json.decode(Secrets.of(run).dumps(fields), type=cls)
-
-    def settings(self) -> tuple[Metadata, Module | None]:
-        # No split is named, so none is loaded: a task holds all that its episode needs.
-        run = Metadata(model="oracle", split="", **msgspec.structs.asdict(self))
-        try:
-            return run, find_again(run, None)
-        except UsageError as error:
-            if self.env_path and not os.path.exists(self.env_path):
-                error.args = (f"The dataset's module, {self.env_path}, is not on this machine. {error}",)
-            raise
+def portable(spec: EnvSpec) -> EnvSpec:
+    """The spec as a ticket holds it, with no secret in it."""
+    fields = spec.stored() | {"ray": None}
+    if spec.module and spec.module.source in ("installed", "bundled"):
+        fields["env_path"] = None  # wherever the trainer's own envyard finds it
+    return msgspec.json.decode(spec.secrets().dumps(fields), type=EnvSpec)
 
 
 class Ticket(Struct, frozen=True):
-    origin: Origin
+    origin: EnvSpec
     task: Task
 
     def write(self) -> str:
@@ -59,7 +32,8 @@ class Ticket(Struct, frozen=True):
         task: Any = self.task
         if repr(msgspec.convert(loads(dumps(task)), Task)) != repr(task):
             task = pack(task).hex()  # JSON would change it: integer keys, tuples, NaN
-        return dumps({"format_version": FORMAT_VERSION, "origin": self.origin, "task": task}).decode()
+        origin = {name: value for name, value in self.origin.stored().items() if name != "ray"}
+        return dumps({"format_version": FORMAT_VERSION, "origin": origin, "task": task}).decode()
 
     @classmethod
     def read(cls, text: Any) -> "Ticket":
@@ -69,7 +43,7 @@ class Ticket(Struct, frozen=True):
             if version == FORMAT_VERSION:
                 packed = isinstance(task, str)
                 task = unpack(bytes.fromhex(task), Task) if packed else msgspec.convert(task, Task)
-                ticket = cls(msgspec.convert(fields["origin"], Origin), task)
+                ticket = cls(msgspec.convert(fields["origin"], EnvSpec), task)
         except (ValueError, TypeError, KeyError, EOFError):
             why = f"This row was not made by `envyard dataset`: its ticket is {text!r:.100}."
             raise UsageError(why) from None

@@ -83,17 +83,17 @@ def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> 
 
 
 async def _play(ticket: Ticket, new_tape: Callable[[], Tape]) -> Played:
-    handle = await resident.serving(ticket)
+    handle = await resident.handle_of(ticket.origin)
     for _ in range(_TRIES):
         play, tape = Play(handle, ticket.task), new_tape()
         await play.run(tape)
         if (failure := play.error) is None:
             rollout = play.record(0, 0)
             return Played(tape, rollout, bool(handle.description.passes(rollout, None)))
-        if failure.error == Aborted.__name__:
+        if failure.is_a(Aborted):
             raise Aborted
         why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"
-        if failure.error == ContextOverflow.__name__:
+        if failure.is_a(ContextOverflow):
             break
         log.warning("%s\n%s", why, failure.traceback)
     raise InfraError(why)

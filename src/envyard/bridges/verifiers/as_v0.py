@@ -15,7 +15,7 @@ from envyard.core.plain import mend
 from envyard.core.types import EnvError, Reply, Usage
 from envyard.modules.find import Module
 from envyard.rollout.blocking import there
-from envyard.rollout.loop import score_group
+from envyard.rollout.group import score_group
 
 ENDLESS = {"train": 1000, "eval": 100}  # tasks taken of an endless split, since a dataset has an end
 _TASK, _PLAY, _STEP = "envyard_task", "envyard_play", "envyard_step"
@@ -112,8 +112,7 @@ class ProxyRubric(vf.Rubric):
         await self.score_group([state])
 
     async def score_group(self, states: list[Any]) -> None:
-        if self.has_group_rewards:
-            await there(score_group(self._proxy.handle, [s[_PLAY] for s in states if _PLAY in s]))
+        await there(score_group(self._proxy.handle, [s[_PLAY] for s in states if _PLAY in s]))
         for state in states:
             play = state.get(_PLAY)
             if play and play.error:

@@ -17,16 +17,17 @@ from envyard.core.types import Task
 from envyard.modules.find import Module
 from envyard.rollout.blocking import background_loop, wait_for
 from envyard.rollout.loop import Play
-from envyard.workers.connect import connect
-from envyard.workers.wire import Spec
-from envyard.workers.worker import Limits
+from envyard.rollout.opening import open_environment
+from envyard.rollout.settings import EnvSpec
 
 
 class Proxy:
     def __init__(self, module: Module, args: dict[str, Any]) -> None:
         self.name = module.name
         stack = AsyncExitStack()
-        opening = connect(Spec(module, args, os.getcwd()), None, Limits(), pass_on)
+        opening = open_environment(
+            EnvSpec(env_id=module.name, env_args=args, cwd=os.getcwd(), source=module), None, pass_on
+        )
         self.handle = wait_for(stack.enter_async_context(opening))
         atexit.register(lambda: wait_for(stack.aclose()))
 

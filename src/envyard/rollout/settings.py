@@ -1,0 +1,136 @@
+"""Which environment to open and where to run it, from what a user typed or from what a file recorded."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envyard.core.defaults import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
+from envyard.core.description import Member
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+from envyard.core.plain import plain
+from envyard.modules.find import Module, find, url_args
+from envyard.modules.mixes import is_mix, read_mix
+from envyard.runs.secrets import Secrets, reveal
+
+EnvLike = str | os.PathLike[str] | Environment
+
+_LEAST = {
+    **dict.fromkeys(("num_examples", "rollouts_per_example", "concurrency"), 1),
+    **dict.fromkeys(("max_tokens", "memory_limit", "token_budget"), 1),
+    **dict.fromkeys(("retries", "workers", "seed", "difficulty"), 0),
+    **dict.fromkeys(("timeout", "step_timeout"), 0.001),
+    "temperature": 0.0,
+}
+
+
+class EnvSpec(Struct, frozen=True, kw_only=True):
+    """All that it takes to open an environment. Runs and tickets store its fields, but for `source`."""
+
+    env_id: str
+    env_args: dict[str, Any] = {}
+    mix: dict[str, Member] = {}
+    env_path: str | None = None
+    cwd: str = "."
+    step_timeout: float = STEP_TIMEOUT
+    memory_limit: int = MEMORY_LIMIT
+    workers: int | None = None
+    ray: str | None = None
+    source: Any = None  # the `Module` or the live `Environment`; None for a mix
+
+    @classmethod
+    def of(cls, env: EnvLike, **settings: Any) -> Self:
+        """For a module's name or path, a mix file, a server's URL or a live object."""
+        given = checked(settings)
+        module = None if isinstance(env, Environment) or is_mix(env) else find(env)
+        if module is None and "env_args" in given:
+            raise UsageError(
+                "env_args are for one module to load. A mix has its own, and a live object is loaded."
+            )
+        if isinstance(env, Environment):
+            given["source"] = env
+        elif module:
+            given |= {"source": module, "env_path": module.root}
+            given["env_args"] = given.get("env_args", {}) | url_args(env)
+        else:
+            given["mix"] = read_mix(env)
+        return cls(env_id=module.name if module else env_name(env), cwd=os.getcwd(), **given)
+
+    @property
+    def module(self) -> Module | None:
+        return self.source if isinstance(self.source, Module) else None
+
+    def stored(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in STORED}
+
+    def secrets(self) -> Secrets:
+        return Secrets(KEY_VAR, plain(self.stored()))
+
+    def found_again(self, env: EnvLike | None = None) -> Self:
+        """A stored spec with its secrets filled in, and with its module: `env`, or else the one it names."""
+        name = env or (self.env_path if os.path.exists(self.env_path or "") else self.env_id)
+        return replace(
+            self,
+            env_args=reveal(self.env_args),
+            mix={label: replace(member, args=reveal(member.args)) for label, member in self.mix.items()},
+            cwd=self.cwd if os.path.isdir(self.cwd) else os.getcwd(),
+            source=name if isinstance(name, Environment) else None if self.mix else find(name or self.env_id),
+        )
+
+
+STORED = EnvSpec.__struct_fields__[:-1]
+
+
+def env_name(env: EnvLike) -> str:
+    if isinstance(env, Environment):
+        return type(env).__name__
+    return Path(env).stem if is_mix(env) else find(env).name
+
+
+def checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are not None, as plain data. Raises `UsageError` for one of the wrong kind."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name, value in given.items():
+        if name in _LEAST:
+            check_number(name, value)
+        elif name in ("env_args", "sampling_args") and not isinstance(value, dict):
+            raise UsageError(f'{name} must be a JSON object, such as {{"name": 1}}, but is {value!r}.')
+    try:
+        return dict(plain(given))
+    except TypeError as error:
+        raise UsageError(f"The run's arguments must be JSON, so that they can be saved. {error}") from None
+
+
+def check_number(name: str, value: Any, label: str | None = None) -> None:
+    least = _LEAST[name]
+    whole = isinstance(least, int)
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if not (is_number and least <= value < math.inf) and (name, value) != ("num_examples", -1):
+        kind = "a whole number" if whole else "a number"
+        also = ", or -1 for all" * (name == "num_examples")
+        raise UsageError(f"{label or name} must be {kind} of at least {least}{also}, but is {value!r}.")
+
+
+def default_count(name: str) -> int | None:
+    """The variable NUM_EXAMPLES or ROLLOUTS_PER_EXAMPLE, if it is set."""
+    if not (text := os.environ.get(name.upper(), "").strip()):
+        return None
+    check_number(name, int(text) if re.fullmatch(r"-?\d+", text) else text, f"The variable {name.upper()}")
+    return int(text)
+
+
+def load_dotenv() -> None:
+    if not os.path.isfile(".env"):
+        return
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(".env", encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f".env cannot be read ({error}). Save it as UTF-8.") from None
+    os.environ.update({name: value for name, value in values.items() if value and name not in os.environ})
