@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envyard.core.errors import InfraError
-from envyard.core.messages import as_assistant
+from envyard.core.messages import as_assistant, is_reply
 from envyard.core.types import Message, Reply, Rollout, Task
 from envyard.policies.base import Policy, Request
 from envyard.policies.scripted import OraclePolicy
@@ -46,7 +46,7 @@ class Trial:
 
     @property
     def replies(self) -> list[Message]:
-        return [message for message in self.rollout.completion if message["role"] == "assistant"]
+        return [message for message in self.rollout.completion if is_reply(message)]
 
     @property
     def fault(self) -> str | None:

@@ -9,7 +9,7 @@ from envyard.cli.flags import File
 from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.data.writing import NewFile
-from envyard.runs.export import example, select
+from envyard.runs.export import examples, select
 from envyard.ui.progress import show_notices
 
 
@@ -40,6 +40,6 @@ def export_command(
         raise UsageError(
             "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
         )
-    file.write([example(rollout, reasoning) for rollout in chosen], ragged=True)
+    file.write(examples(chosen, reasoning), ragged=True)
     tasks = len({rollout.task_id for rollout in chosen})
     say(f"Wrote {len(chosen):,} rollouts of {tasks:,} tasks to {output}.")

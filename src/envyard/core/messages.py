@@ -7,6 +7,13 @@ from envyard.core.plain import dumps, loads
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
+FROM_ENVIRONMENT = "from_environment"  # marks, in a completion, an assistant message that is not the model's
+
+
+def is_reply(message: Message) -> bool:
+    """Whether the model wrote this message of a completion."""
+    return message.get("role") == "assistant" and FROM_ENVIRONMENT not in message
+
 
 def text_of(message: Message) -> str:
     """A message's content as text, whether it is text, null or a list of parts."""
@@ -21,7 +28,7 @@ def text_of(message: Message) -> str:
 def last_reply(completion: str | Sequence[Message]) -> str:
     """The last thing that the model said, without its reasoning."""
     if not isinstance(completion, str):
-        completion = next((text_of(m) for m in reversed(completion) if m.get("role") == "assistant"), "")
+        completion = next((text_of(m) for m in reversed(completion) if is_reply(m)), "")
     return without_reasoning(completion).strip()
 
 
@@ -65,7 +72,7 @@ def _as_tool_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
 
 
 def count_turns(messages: Sequence[Message]) -> int:
-    return sum(message["role"] == "assistant" for message in messages)
+    return sum(map(is_reply, messages))
 
 
 class BadCall(Exception):

@@ -11,7 +11,8 @@ from envyard.core.environment import Bridged, Environment, Episode
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
-from envyard.core.types import LiveTranscript, Message, Reply, Score, Step, Task
+from envyard.core.transcript import Recorder
+from envyard.core.types import Message, Reply, Score, Step, Task
 
 NO_REFERENCE = "The oracle has no reference answer for this task."
 
@@ -22,7 +23,7 @@ class Referee:
     def __init__(self, env: Environment, task: Task) -> None:
         self.env = env
         self.task = task
-        self.transcript = LiveTranscript()
+        self.recorder = Recorder(Step())
         self._chance = Chance(task.seed, lasting=True)
         self._episode: Episode | None = None
 
@@ -47,7 +48,9 @@ class Referee:
 
     def oracle(self) -> Awaitable[Message]:
         # The oracle draws from other generators, or its actions would not replay without it.
-        return within(Chance(derive_seed(self.task.seed, len(self.transcript.turns))), self._oracle())
+        return within(
+            Chance(derive_seed(self.task.seed, len(self.recorder.transcript.turns))), self._oracle()
+        )
 
     def play_once(self, reply: Reply) -> Awaitable[tuple[Step, Score]]:
         """A single-turn episode from start to end."""
@@ -58,24 +61,24 @@ class Referee:
         step = _checked(await settle(self._episode.reset()), "reset")
         if step.done or not step.messages:
             raise InfraError("The episode gave the model no chance to speak.")
-        self.transcript = LiveTranscript(list(step.messages))
+        self.recorder = Recorder(step)
         return step
 
     async def _step(self, reply: Reply) -> Step:
-        if self.transcript.stop_condition:
+        if self.recorder.transcript.stop_condition:
             raise RuntimeError("The episode has ended.")
         episode = self.episode
         result = episode.take(reply) if isinstance(episode, Bridged) else episode.step(reply.message)
         step = _checked(await settle(result), "step")
-        if not step.done and len(self.transcript.turns) + 1 == self.env.max_turns:
+        if not step.done and len(self.recorder.transcript.turns) + 1 == self.env.max_turns:
             step = replace(step, truncated=True)
-        self.transcript.add(reply, step)
+        self.recorder.add(reply, step)
         return step
 
     async def _score(self, stop_condition: str | None) -> Score:
         if stop_condition:
-            self.transcript.end(stop_condition)
-        return checked_score(await settle(self.episode.score(self.transcript)))
+            self.recorder.end(stop_condition)
+        return checked_score(await settle(self.episode.score(self.recorder.transcript)))
 
     async def _close(self) -> None:
         episode, self._episode = self._episode, None
@@ -86,7 +89,7 @@ class Referee:
         said = await settle(self.episode.oracle())
         if said is None:
             raise InfraError(NO_REFERENCE)
-        return as_assistant(said, len(self.transcript.turns))
+        return as_assistant(said, len(self.recorder.transcript.turns))
 
     async def _play_once(self, reply: Reply) -> tuple[Step, Score]:
         try:

@@ -6,13 +6,15 @@ from typing import Any, TypeAlias, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import digest
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 
 Message: TypeAlias = dict[str, Any]
 """A plain dict in the OpenAI chat shape. A model's reasoning is under `reasoning_content`."""
+
+Tools: TypeAlias = list[dict[str, Any]]
+"""Definitions of tools, in the OpenAI chat shape."""
 
 
 class Task(Struct, frozen=True):
@@ -39,7 +41,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     truncated: bool = False
     prefill: str | None = None  # the next reply starts with this text
     context: list[Message] | None = None  # shown to the model in place of the whole history
-    tools: list[dict[str, Any]] | None = None  # read from the first step only
+    tools: Tools | None = None  # offered from now on; None leaves them as they are
 
     @property
     def done(self) -> bool:
@@ -78,13 +80,15 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
 
 class Turn(Struct, frozen=True):
-    """The record of one reply and of what it earned."""
+    """The record of one reply and of what it earned. `model_calls` reads `context` and `tools` back."""
 
     finish_reason: str
     usage: Usage
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    context: list[dict[str, Any]] | UnsetType = UNSET  # what the model was shown, if not the history
+    tools: Tools | UnsetType = UNSET  # if not those of the turn before
 
 
 class Transcript(Struct):
@@ -102,29 +106,6 @@ class Transcript(Struct):
     @property
     def is_truncated(self) -> bool:
         return self.stop_condition in ("max_turns", "max_tokens", "context_overflow")
-
-
-class LiveTranscript(Transcript):
-    """A transcript in the hands of the one who writes it."""
-
-    def shown_after(self, step: Step) -> list[Message]:
-        """What the model is to answer."""
-        return step.context or self.prompt + self.completion
-
-    def add(self, reply: Reply, step: Step) -> None:
-        self.completion += [reply.message, *step.messages]
-        turn = Turn(reply.finish_reason, reply.usage, step.reward, step.terminated, step.truncated)
-        self.turns.append(turn)
-        if step.terminated:
-            self.end("max_tokens" if reply.finish_reason == "length" else "done")
-        elif step.truncated:
-            self.end("max_turns")
-
-    def end(self, stop_condition: str) -> None:
-        """Close the record on the model's last turn or its tool results."""
-        self.stop_condition = stop_condition
-        while self.completion and self.completion[-1]["role"] not in ("assistant", "tool"):
-            self.completion.pop()
 
 
 class Failure(Struct, frozen=True):
@@ -208,28 +189,3 @@ class Rollout(Struct, kw_only=True):
 def value_of(rollout: Rollout, metric: str | None) -> float | None:
     """That metric, or for None the reward."""
     return rollout.metrics.get(metric) if metric else rollout.reward
-
-
-def rollout_of(
-    task: Task, transcript: Transcript, score: Score | None, tools: list[dict[str, Any]] | None
-) -> Rollout:
-    return Rollout(
-        task_id=task.id,
-        prompt=transcript.prompt,
-        completion=transcript.completion,
-        answer=task.answer,
-        info=task.info,
-        reward=score.reward if score else None,
-        metrics=score.metrics if score else {},
-        notes=score.notes if score else {},
-        is_completed=score is not None,
-        is_truncated=transcript.is_truncated,
-        stop_condition=transcript.stop_condition,
-        tool_defs=[tool.get("function", tool) for tool in tools or ()],
-        token_usage=transcript.usage,
-        turns=transcript.turns,
-        tags=task.tags,
-        task_seed=task.seed,
-        task_prompt=None if task.prompt == transcript.prompt else task.prompt,
-        task_digest=digest(task),
-    )

@@ -43,6 +43,7 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
     if args and run.mix:
         raise UsageError("-a is for one module, and this run is of a mix.")
     run.env_args |= args
+    knows_contexts = not run.is_of_first_release
     spec = replace(settings.spec_of(run), ray=None)
     fresh = {"rescored_from": str(path.absolute()), "tasks_digest": None, "time": 0.0}
     run = settings.run_of(spec, **asdict(run) | fresh)
@@ -59,7 +60,9 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
 
         async def replay_some() -> None:
             for group in groups:
-                writer.add(replayed := await _replay(handle, tasks[group[0].example_id], group))
+                writer.add(
+                    replayed := await _replay(handle, tasks[group[0].example_id], group, knows_contexts)
+                )
                 changes.extend(
                     change for pair in zip(group, replayed, strict=True) for change in _change(*pair)
                 )
@@ -99,10 +102,10 @@ async def _todays_tasks(handle: Handle, run: Metadata, saved: list[Rollout]) -> 
     return {rollout.example_id: Task("") for rollout in saved} | tasks
 
 
-async def _replay(handle: Handle, task: Task, saved: list[Rollout]) -> list[Rollout]:
+async def _replay(handle: Handle, task: Task, saved: list[Rollout], knows_contexts: bool) -> list[Rollout]:
     """A rollout that was never played to its end keeps its error."""
     played = [old for old in saved if old.stop_condition != "error"]
-    group = Group(handle, task, len(played), saved[0].example_id)
+    group = Group(handle, task, len(played), saved[0].example_id, knows_contexts=knows_contexts)
     again = {
         new.rollout_index: new for old in played for new in await group.play(old.rollout_index, None, old)
     }

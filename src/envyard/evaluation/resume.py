@@ -15,8 +15,6 @@ from envyard.rollout.sources import InOrder
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
 
-_MISREAD_FILES = "0.1.0"  # this release left out options and passages, and took solutions for answers
-
 
 class Plan:
     """Sorts a run's rollouts into those to keep and those to do. A new run has no folder yet."""
@@ -85,12 +83,12 @@ class Plan:
                     raise UsageError(changed.format(f"task {index} is another"))
 
     async def _refuse_if_misread(self, source: InOrder, was: Metadata) -> None:
-        if was.version_info.get("envyard") != _MISREAD_FILES:
+        if not was.is_of_first_release:
             return
         for old in islice((rollout for rollout in self.saved() if rollout.prompt), 256):
             if fault := _misreading(old, await source.task(old.example_id)):
                 raise UsageError(
-                    f"The tasks have changed since the run began: envyard {_MISREAD_FILES} misread their "
+                    "The tasks have changed since the run began: envyard 0.1.0 misread their "
                     f"file ({fault}). The saved scores are not of today's tasks, so the run cannot be "
                     "resumed. Start a new run."
                 )

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from envyard.core.errors import UsageError, suggest
-from envyard.core.messages import last_reply, text_of
+from envyard.core.messages import is_reply, last_reply, text_of
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
@@ -36,7 +36,7 @@ class Parser:
         """A reward function: the share of the model's turns that are well formed."""
 
         def format_reward(completion: list[Message]) -> float:
-            turns = [m for m in completion if m["role"] == "assistant" and not m.get("tool_calls")]
+            turns = [m for m in completion if is_reply(m) and not m.get("tool_calls")]
             return sum(map(self.follows_format, turns)) / len(turns) if turns else 0.0
 
         return format_reward

@@ -28,6 +28,7 @@ class Relay(Bridged):
         self._playing: asyncio.Task[Step] | None = None
         self._open: _Question | None = None
         self._history: list[Message] = []
+        self._tools: list[dict[str, Any]] | None = None
         self._over = False
 
     @abstractmethod
@@ -81,10 +82,14 @@ class Relay(Bridged):
                 raise InfraError("The rollout was cancelled.")
             return self._playing.result()
         shown, history = self._open.messages, self._history
+        tools, self._tools = (
+            None if self._open.tools == self._tools else self._open.tools or [],
+            self._open.tools,
+        )
         if list(map(_gist, shown[: len(history)])) == list(map(_gist, history)):
-            step = Step(shown[len(history) :], tools=None if history else self._open.tools)
+            step = Step(shown[len(history) :], tools=tools)
         else:  # the environment has rewritten the conversation
-            step = Step(since_last_reply(shown), context=shown)
+            step = Step(since_last_reply(shown), context=shown, tools=tools)
         history += step.messages
         return step
 

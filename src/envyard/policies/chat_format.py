@@ -8,9 +8,7 @@ from typing import Any
 from envyard.core.messages import as_assistant, text_of, with_parsed_arguments
 from envyard.core.plain import dumps, loads
 from envyard.core.reasoning import without_reasoning
-from envyard.core.types import Message
-
-Tools = list[dict[str, Any]]
+from envyard.core.types import Message, Tools
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')

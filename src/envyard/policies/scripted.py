@@ -4,10 +4,13 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+from msgspec import UNSET
+
 from envyard.core.calling import settle
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, count_turns
 from envyard.core.plain import dumps
+from envyard.core.transcript import model_calls
 from envyard.core.types import Message, Reply, Rollout
 from envyard.policies.base import ContextOverflow, Policy, Request
 
@@ -38,28 +41,33 @@ class ReplayDiverged(InfraError):
 class ReplayPolicy(Policy):
     """Says again what the model said in a saved rollout. Serves one episode."""
 
-    def __init__(self, saved: Rollout, any_opening: bool = False) -> None:
+    def __init__(self, saved: Rollout, any_opening: bool, knows_contexts: bool) -> None:
+        """Without `knows_contexts`, the rollout may have had a window that its record does not show."""
         super().__init__()
-        self._saved, self._any_opening = saved, any_opening
-        self._replies: list[Message] = []
-        self._shown = [list(saved.prompt)]  # before each reply
-        for message in saved.completion:
-            if message["role"] == "assistant":
-                self._replies.append(message)
-                self._shown.append([])
-            else:
-                self._shown[-1].append(message)
-        self._turn = 0
+        self._saved, self._any_opening, self._calls = saved, any_opening, model_calls(saved)
+        self._is_exact = knows_contexts or any(turn.context for turn in saved.turns)
+        self._turn = self._seen = 0
+        self._tools: list[str] = []
 
     async def act(self, request: Request) -> Reply:
         number, turns = self._turn, self._saved.turns
         if number == len(turns) and self._saved.stop_condition == "context_overflow":
             raise ContextOverflow
-        if len(self._replies) != len(turns) or number == len(turns):
+        if number == len(turns) or (not number and count_turns(self._saved.completion) != len(turns)):
             raise ReplayDiverged("The episode has other turns than the recording.")
-        shown = self._shown[number][-len(request.messages) :]
-        must_match = shown and (number or not self._any_opening)
-        if must_match and dumps(request.messages[-len(shown) :]) != dumps(shown):
+        then = next(self._calls)
+        was, now = then.shown, request.messages
+        if not self._is_exact:  # then only the messages since the last reply can be compared
+            was, self._seen = was[self._seen :][-len(now) :], len(was) + 1
+            now = now[len(now) - len(was) :]
+        if (number or not self._any_opening) and now != was and dumps(now) != dumps(was):
             raise ReplayDiverged(f"The observation before turn {number + 1} is not the recorded one.")
+        before, self._tools = (
+            self._tools,
+            [tool.get("function", tool)["name"] for tool in request.tools or ()],
+        )
+        has_changed = number and (self._tools != before or turns[number].tools is not UNSET)
+        if has_changed and self._tools != [tool["name"] for tool in then.tools]:
+            raise ReplayDiverged(f"The tools at turn {number + 1} are not the recorded ones.")
         self._turn += 1
-        return Reply(self._replies[number], turns[number].finish_reason, turns[number].usage)
+        return Reply(then.reply, turns[number].finish_reason, turns[number].usage)

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 
 from envyard.core.errors import UsageError
 from envyard.core.messages import count_turns
-from envyard.core.types import Message, Reply, Usage
+from envyard.core.types import Message, Reply, Tools, Usage
 from envyard.policies.base import ContextOverflow, Policy, Request
-from envyard.policies.chat_format import ChatFormat, Tools, read_reply
+from envyard.policies.chat_format import ChatFormat, read_reply
 
 WINDOWED = (
     "The environment has a history window (history_window, or a Step with a context), so an episode is not "
     "one row of tokens that the model saw. To train on it, show the whole history."
+)
+_NEW_TOOLS = (
+    "The environment changes its tools during an episode, so that is not one row of tokens that the model "
+    "saw. To train on it, offer all the tools from the start."
 )
 _MARK = "envyard0reply0ends0here"
 
@@ -106,10 +110,14 @@ class Tape(Policy):
         self._codec, self._generate = codec, generate
         self._max_tokens, self._max_length = max_tokens, max_length
         self._seen: list[Message] = []
+        self._tools: Tools | None = None
 
     async def act(self, request: Request) -> Reply:
         if request.is_window:
             raise UsageError(WINDOWED)
+        if self._seen and request.tools != self._tools:
+            raise UsageError(_NEW_TOOLS)
+        self._tools = request.tools
         shown: list[int] = []
         if self._seen:
             news = request.messages[len(self._seen) :]

@@ -13,7 +13,7 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant
 from envyard.core.plain import plain
 from envyard.core.referee import Referee
-from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, rollout_of
+from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task
 from envyard.rollout.blocking import wait_for
 from envyard.workers.episode_task import EpisodeTask
 
@@ -35,7 +35,6 @@ class Game:
             )
         self._env, self._task = env, task
         self._referee = Referee(env, task)
-        self._opening = self._latest = Step()
         self._score: Score | None = None
         self._async_calls = EpisodeTask()
         weakref.finalize(self, self._async_calls.end)
@@ -43,20 +42,19 @@ class Game:
     @property
     def messages(self) -> list[Message]:
         """What a model is shown now: the conversation so far, or the environment's window on it."""
-        return self._referee.transcript.shown_after(self._latest)
+        return self._referee.recorder.shown
 
     def reset(self) -> Step:
         self.close()
         self._score = None
         self._referee = Referee(self._env, convert(plain(self._task), Task))
-        self._opening = self._latest = self._run(self._referee.reset())
-        return self._opening
+        return self._run(self._referee.reset())
 
     def step(self, reply: str | Message, finish_reason: str = "stop") -> Step:
         """Play a turn. Pass `finish_reason="length"` for a reply that was cut off."""
-        message = as_assistant(reply, len(self._referee.transcript.turns))
-        self._latest, self._score = self._run(self._referee.step(Reply(message, finish_reason))), None
-        return self._latest
+        message = as_assistant(reply, len(self._referee.recorder.transcript.turns))
+        self._score = None
+        return self._run(self._referee.step(Reply(message, finish_reason)))
 
     def oracle(self) -> Message:
         """What the environment's reference player would say now."""
@@ -69,7 +67,7 @@ class Game:
 
     def rollout(self) -> Rollout:
         """Score the episode, and give its record."""
-        return rollout_of(self._task, self._referee.transcript, self.score(), self._opening.tools)
+        return self._referee.recorder.rollout(self._task, self.score())
 
     def close(self) -> None:
         self._run(self._referee.close())

@@ -23,6 +23,7 @@ class Group:
     number: int = 0
     seed: int | None = None
     slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while an episode is played
+    knows_contexts: bool = False  # whether saved rollouts are sure to record what each turn was shown
     _held: dict[int, Play] = field(default_factory=dict)
 
     async def play_all(self, policies: Sequence[Policy]) -> list[Rollout]:
@@ -63,7 +64,7 @@ class Group:
         play = Play(self.handle, task)
         if not (must or play.about.is_replayable):
             return None
-        await play.run(ReplayPolicy(saved, any_opening=must and play.about.single_turn))
+        await play.run(ReplayPolicy(saved, must and play.about.single_turn, self.knows_contexts))
         if not must:
             return None if play.error and play.error.is_a(ReplayDiverged) else play
         forfeited = "forfeit" in (saved.stop_condition, play.transcript.stop_condition)

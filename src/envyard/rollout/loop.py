@@ -4,10 +4,10 @@ from time import perf_counter
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
+from envyard.core.transcript import Recorder
 from envyard.core.types import (
     EnvError,
     Failure,
-    LiveTranscript,
     Reply,
     Rollout,
     Score,
@@ -15,8 +15,8 @@ from envyard.core.types import (
     Step,
     Task,
     Timing,
+    Transcript,
     failure_of,
-    rollout_of,
 )
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.handle import Handle
@@ -31,13 +31,16 @@ class Play:
 
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
-        self.transcript = LiveTranscript(task.prompt)
+        self.recorder = Recorder(Step(task.prompt))
         self.score: Score | None = None
         self.error: Failure | None = None
         self.about = handle.description.of(task.tags)
         self._session = handle.session(task)
-        self._opening = Step()
         self._seconds = self._model_seconds = 0.0
+
+    @property
+    def transcript(self) -> Transcript:
+        return self.recorder.transcript
 
     async def run(self, policy: Policy, seed: int | None = None) -> None:
         """Raises only `UsageError`: that the policy can play no episode at all."""
@@ -56,12 +59,17 @@ class Play:
     async def _converse(self, policy: Policy, seed: int | None) -> str | None:
         """Play to the end. Gives the reason if that was not the episode's own."""
         step = await self.reset()
-        tools, oracle = step.tools, self._session.oracle
         while not step.done:
-            turn, messages = len(self.transcript.turns), self.transcript.shown_after(step)
+            turn, messages, tools = (
+                len(self.transcript.turns),
+                self.recorder.shown,
+                self.recorder.tools or None,
+            )
             # One seed for every turn would draw the same noise each time.
             turn_seed = derive_seed(seed, turn) if turn and seed is not None else seed
-            request = Request(messages, tools, step.prefill, turn_seed, oracle, is_window=bool(step.context))
+            request = Request(
+                messages, tools, step.prefill, turn_seed, self._session.oracle, is_window=bool(step.context)
+            )
             try:
                 reply = await self._ask(policy, request)
             except ContextOverflow:
@@ -79,19 +87,19 @@ class Play:
             self._model_seconds += perf_counter() - began
 
     async def reset(self) -> Step:
-        self._opening = await self._session.reset()
-        self.transcript = LiveTranscript(self._opening.messages)
-        return self._opening
+        opening = await self._session.reset()
+        self.recorder = Recorder(opening)
+        return opening
 
     async def step(self, reply: Reply) -> Step:
         """A reply that breaks the environment ends the episode, with its forfeit if it has one."""
         try:
             step = await self._session.step(reply)
         except BaseException as error:
-            self.transcript.add(reply, Step(terminated=self.about.single_turn))
+            self.recorder.add(reply, Step(terminated=self.about.single_turn))
             self._forfeit(error)
             return Step(terminated=True)
-        self.transcript.add(reply, step)
+        self.recorder.add(reply, step)
         return step
 
     async def finish(self, stop_condition: str | None = None) -> Score:
@@ -99,7 +107,7 @@ class Play:
         if self.score is not None:
             return self.score
         if stop_condition and not self.transcript.stop_condition:
-            self.transcript.end(stop_condition)
+            self.recorder.end(stop_condition)
         try:
             score = await self._session.score(self.transcript.stop_condition)
         except EnvError as error:
@@ -117,11 +125,11 @@ class Play:
             raise error
         metrics = about.forfeit_metrics | {"forfeit": 1.0}
         self.score = Score(about.forfeit_reward, metrics, {"forfeit": str(error)})
-        self.transcript.end("forfeit")
+        self.recorder.end("forfeit")
         return self.score
 
     def record(self, example_id: int, rollout_index: int) -> Rollout:
-        rollout = rollout_of(self.task, self.transcript, self.score, self._opening.tools)
+        rollout = self.recorder.rollout(self.task, self.score)
         rollout.example_id, rollout.rollout_index, rollout.error = example_id, rollout_index, self.error
         waited = self._model_seconds
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))

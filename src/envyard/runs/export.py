@@ -2,13 +2,15 @@
 
 import logging
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from envyard.core.messages import with_parsed_arguments
+from envyard.core.messages import count_turns, is_reply, with_parsed_arguments
 from envyard.core.plain import dumps
 from envyard.core.reasoning import without_reasoning
-from envyard.core.types import Message, Rollout
+from envyard.core.transcript import model_calls
+from envyard.core.types import Message, Rollout, Tools
 from envyard.runs.store import read_metadata, read_rollouts
 
 log = logging.getLogger("envyard")
@@ -34,10 +36,46 @@ def select(paths: list[Path], min_reward: float | None, best: int | None, trunca
     return [rollout for each in ranked for rollout in each[:best]]
 
 
-def example(rollout: Rollout, reasoning: bool) -> dict[str, Any]:
-    messages = rollout.prompt + [_for_training(message, reasoning) for message in rollout.completion]
-    tools = [{"type": "function", "function": tool} for tool in rollout.tool_defs]
-    return {"messages": [with_parsed_arguments(message) for message in messages], "tools": tools}
+def examples(rollouts: list[Rollout], reasoning: bool) -> list[dict[str, Any]]:
+    """A row for each stretch of turns in which every call extends the one before: usually, one a rollout.
+
+    If one needs several, all rows also have `prompt` and `completion`, so that each reply is learned once.
+    """
+    stretches = [stretch for rollout in rollouts for stretch in _stretches(rollout)]
+    rows = []
+    for stretch in stretches:
+        messages = [with_parsed_arguments(m) for m in stretch.prompt]
+        messages += (with_parsed_arguments(_for_training(m, reasoning)) for m in stretch.completion)
+        rows.append(
+            {"messages": messages, "tools": [{"type": "function", "function": t} for t in stretch.tools]}
+        )
+    if len(rows) > len(rollouts):
+        for row, stretch in zip(rows, stretches, strict=True):
+            opening = len(stretch.prompt)
+            row |= {"prompt": row["messages"][:opening], "completion": row["messages"][opening:]}
+    return rows
+
+
+class _Stretch(NamedTuple):
+    prompt: list[Message]
+    completion: list[Message]
+    tools: Tools
+
+
+def _stretches(rollout: Rollout) -> list[_Stretch]:
+    found: list[_Stretch] = []
+    for shown, tools, reply in model_calls(rollout):
+        so_far = found[-1].prompt + found[-1].completion if found else []
+        news = shown[len(so_far) :]
+        # An assistant message among the news is the environment's, and must not be learned from.
+        if found and tools == found[-1].tools and shown[: len(so_far)] == so_far and not count_turns(news):
+            found[-1].completion.extend([*news, reply])
+        else:
+            found.append(_Stretch(shown, [reply], tools))
+    results = list(takewhile(lambda message: not is_reply(message), reversed(rollout.completion)))
+    if found:
+        found[-1].completion.extend(m for m in reversed(results) if m["role"] != "assistant")
+    return found or [_Stretch(rollout.prompt, rollout.completion, rollout.tool_defs)]
 
 
 def _for_training(message: Message, reasoning: bool) -> Message:

@@ -65,6 +65,11 @@ class Metadata(Struct, kw_only=True):
     tools: list[dict[str, Any]] | None = None
     state_columns: list[str] = []
 
+    @property
+    def is_of_first_release(self) -> bool:
+        """That one misread some task files, and did not record what a turn with a window was shown."""
+        return self.version_info.get("envyard") == "0.1.0"
+
     def conclude(self, summary: Summary, seconds: float) -> None:
         self.summary = summary
         self.time += seconds

@@ -27,7 +27,6 @@ class Seat:
         self._handle, self._catalogue = handle, catalogue
         self._play: Play | None = None
         self._episode_id: str | None = None
-        self._tools: list[dict[str, Any]] = []
 
     async def answer(self, message: Reset | Act | Ask) -> bytes:
         """Raises `Refusal`. After one for bad input, the episode goes on."""
@@ -57,7 +56,6 @@ class Seat:
         self._play = Play(self._handle, task)
         self._episode_id, self.playing = choice.episode_id or os.urandom(8).hex(), True
         step = await self._play.reset()
-        self._tools = step.tools or []
         return self._observation(step, None, {"task_id": task.id})
 
     async def _step(self, action: Action) -> bytes:
@@ -84,7 +82,9 @@ class Seat:
         return self._observation(Step(results), score.reward, about)
 
     def _observation(self, step: Step, reward: float | None, metadata: dict[str, Any] | None = None) -> bytes:
-        seen = Observation(step.messages, self._tools, step.prefill, step.context)
+        seen = Observation(
+            step.messages, self._play.recorder.tools if self._play else [], step.prefill, step.context
+        )
         data: dict[str, Any] = {"observation": seen, "reward": reward, "done": not self.playing}
         if metadata:
             data["metadata"] = metadata

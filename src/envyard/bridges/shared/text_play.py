@@ -4,8 +4,8 @@ from envyard.bridges.shared import resident
 from envyard.bridges.shared.tickets import Ticket
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
-from envyard.core.types import Message, Reply, Rollout, Score, Task, Usage
-from envyard.policies.chat_format import Tools, read_reply, tools_as_text
+from envyard.core.types import Message, Reply, Rollout, Score, Task, Tools, Usage
+from envyard.policies.chat_format import read_reply, tools_as_text
 from envyard.rollout.loop import Play
 from envyard.workers.handle import Handle
 
@@ -39,7 +39,7 @@ class TextPlay:
         except BaseException:
             self.play.close()
             raise
-        self._tools = step.tools
+        self._tools = self.play.recorder.tools
         return self._as_text(step.context or step.messages)
 
     async def step(self, text: str) -> list[Message]:
@@ -51,7 +51,15 @@ class TextPlay:
             step = await self.play.step(Reply(read_reply(without_end_token(text), self._tools, turn)))
             if not step.done and turn + 1 != self._max_turns:
                 news = step.messages or (step.context or [])[-1:]
-                return self._as_text([{"role": "system", "content": ""}, *news])[1:]
+                has_new_tools, self._tools = self._tools != self.play.recorder.tools, self.play.recorder.tools
+                guide, *shown = self._as_text([{"role": "system", "content": ""}, *news])
+                if (
+                    has_new_tools
+                ):  # the system prompt has been sent, so they are described in the next message
+                    said = guide["content"].strip() if self._tools else "You can call no tools now."
+                    last = shown.pop()["content"] if shown and shown[-1]["role"] == "user" else ""
+                    shown.append({"role": "user", "content": f"{last}\n\n{said}".strip()})
+                return shown
             await self.play.finish("max_turns")
         except BaseException:
             self.play.close()
@@ -63,8 +71,8 @@ class TextPlay:
         self.play.close()
 
     def _as_text(self, messages: list[Message]) -> list[Message]:
-        if self._tools:
-            return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools)
+        if self._tools or any(message["role"] == "tool" for message in messages):
+            return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools or [])
         return [{"role": message["role"], "content": text_of(message)} for message in messages]
 
 

@@ -45,11 +45,11 @@ class ProxyEnv(vf.MultiTurnEnv):
         state[_PLAY] = play = self.proxy.play(state["info"][_TASK])
         state[_STEP] = step = await _checked(play.reset())
         state["prompt"] = _theirs(step.messages)
-        tools = (tool.get("function", tool) for tool in step.tools or ())
-        state["tool_defs"] = [Tool(**{"description": "", "parameters": {}, **tool}) for tool in tools]
         return state
 
     async def get_prompt_messages(self, state: Any) -> Any:
+        tools = (tool.get("function", tool) for tool in state[_PLAY].recorder.tools)
+        state["tool_defs"] = [Tool(**{"description": "", "parameters": {}, **tool}) for tool in tools]
         context = state[_STEP].context
         return _theirs(context) if context else await super().get_prompt_messages(state)
 

@@ -96,9 +96,10 @@ def plugin_classes(module: Module) -> dict[str, type]:
 async def _converse(play: Play, session: aiohttp.ClientSession, endpoint: str, model: str) -> str | None:
     """Play to the end. Gives the reason if that was not the episode's own."""
     step = await there(play.reset())
-    tools, transcript = {"tools": step.tools} if step.tools else {}, play.transcript
+    transcript = play.transcript
     while not step.done:
-        body = dumps({"model": model, "messages": transcript.shown_after(step), **tools})
+        tools = {"tools": play.recorder.tools} if play.recorder.tools else {}
+        body = dumps({"model": model, "messages": play.recorder.shown, **tools})
         async with session.post(f"{endpoint}/chat/completions", data=body) as response:
             text = await response.text()
         if response.status != 200:

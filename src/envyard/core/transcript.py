@@ -1,0 +1,158 @@
+"""Writing a transcript, and reading back from one what the model was shown at each turn.
+
+A turn that was shown something other than the history stores it as a list of pieces, so that the record does
+not repeat itself: `{"history": [start, stop]}` and `{"previous": [start, stop]}` are slices of the history
+and of what the turn before was shown. Any other piece is a message, whose text may go on from the first words
+of one that the turn before was shown: `"after": [position, words]`.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+
+from envyard.core.messages import FROM_ENVIRONMENT, is_reply
+from envyard.core.plain import digest
+from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Tools, Transcript, Turn
+
+_WORTH_SHARING = 20  # words
+_words = re.compile(r"(?<=\s)").split
+
+
+class Recorder:
+    """Writes one episode's `transcript`. `shown` and `tools` are what the model is to get next."""
+
+    def __init__(self, opening: Step) -> None:
+        self.transcript = Transcript(list(opening.messages))
+        self.tools = self._opening_tools = opening.tools or []
+        self._history, self._step = list(opening.messages), opening
+        self._last_shown: list[Message] = []
+        self._last_tools = self.tools
+
+    @property
+    def shown(self) -> list[Message]:
+        return list(self._step.context or self._history)
+
+    def add(self, reply: Reply, step: Step) -> None:
+        """Record the model's reply, and the step that followed it."""
+        shown, history = self.shown, self._history
+        context = UNSET if shown == history else _pieces(shown, history, self._last_shown)
+        tools = UNSET if self.tools == self._last_tools else _functions(self.tools)
+        outcome = step.reward, step.terminated, step.truncated
+        self.transcript.turns.append(Turn(reply.finish_reason, reply.usage, *outcome, context, tools))
+        marked = (m | {FROM_ENVIRONMENT: True} if m["role"] == "assistant" else m for m in step.messages)
+        self.transcript.completion += [reply.message, *marked]
+        history += [reply.message, *step.messages]
+        self._step, self._last_shown, self._last_tools = step, shown, self.tools
+        self.tools = self.tools if step.tools is None else step.tools
+        if step.terminated:
+            self.end("max_tokens" if reply.finish_reason == "length" else "done")
+        elif step.truncated:
+            self.end("max_turns")
+
+    def end(self, stop_condition: str) -> None:
+        """Close the record on the model's last turn or its tool results."""
+        self.transcript.stop_condition, completion = stop_condition, self.transcript.completion
+        while completion and not (is_reply(completion[-1]) or completion[-1]["role"] == "tool"):
+            completion.pop()
+            self._history.pop()
+
+    def rollout(self, task: Task, score: Score | None) -> Rollout:
+        transcript = self.transcript
+        return Rollout(
+            task_id=task.id,
+            prompt=transcript.prompt,
+            completion=transcript.completion,
+            answer=task.answer,
+            info=task.info,
+            reward=score.reward if score else None,
+            metrics=score.metrics if score else {},
+            notes=score.notes if score else {},
+            is_completed=score is not None,
+            is_truncated=transcript.is_truncated,
+            stop_condition=transcript.stop_condition,
+            tool_defs=_functions(self._opening_tools),
+            token_usage=transcript.usage,
+            turns=transcript.turns,
+            tags=task.tags,
+            task_seed=task.seed,
+            task_prompt=None if task.prompt == transcript.prompt else task.prompt,
+            task_digest=digest(task),
+        )
+
+
+class ModelCall(NamedTuple):
+    shown: list[Message]
+    tools: Tools  # each with a name, a description and parameters
+    reply: Message
+
+
+def model_calls(rollout: Rollout) -> Iterator[ModelCall]:
+    """What the model was shown and what it said, turn by turn."""
+    history, tools, turns = list(rollout.prompt), rollout.tool_defs, iter(rollout.turns)
+    shown: list[Message] = []
+    for message in rollout.completion:
+        if is_reply(message):
+            turn = next(turns, None)  # a run of another program has none
+            shown = _expanded(turn.context, history, shown) if turn and turn.context else list(history)
+            tools = tools if turn is None or turn.tools is UNSET else turn.tools
+            yield ModelCall(shown, tools, message)
+        history.append({key: value for key, value in message.items() if key != FROM_ENVIRONMENT})
+
+
+def _functions(tools: Tools) -> Tools:
+    return [tool.get("function", tool) for tool in tools]
+
+
+def _pieces(shown: list[Message], history: list[Message], previous: list[Message]) -> list[dict[str, Any]]:
+    pieces: list[dict[str, Any]] = []
+    at = 0
+    while at < len(shown):
+        runs = {"history": _longest_run(shown[at:], history), "previous": _longest_run(shown[at:], previous)}
+        source, run = max(runs.items(), key=lambda each: len(each[1]))
+        pieces.append({source: [run.start, run.stop]} if run else _shortened(shown[at], previous, at))
+        at += len(run) or 1
+    return pieces
+
+
+def _longest_run(wanted: list[Message], source: list[Message]) -> range:
+    """The longest stretch of `source` that `wanted` begins with; of several, the last."""
+    best = range(0)
+    for start in reversed(range(len(source))):
+        if source[start] == wanted[0] and _shared(source[start : start + len(best) + 1], wanted) > len(best):
+            best = range(start, start + _shared(source[start:], wanted))
+    return best
+
+
+def _shared(one: list[Any], other: list[Any]) -> int:
+    """The length of their common beginning."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _shortened(message: Message, previous: list[Message], at: int) -> dict[str, Any]:
+    text, before = message.get("content"), previous[at].get("content") if at < len(previous) else None
+    if isinstance(text, str) and isinstance(before, str):
+        words = _words(text)
+        if (shared := _shared(words, _words(before))) >= _WORTH_SHARING:
+            return message | {"content": "".join(words[shared:]), "after": [at, shared]}
+    return message
+
+
+def _expanded(pieces: list[dict[str, Any]], history: list[Message], previous: list[Message]) -> list[Message]:
+    shown: list[Message] = []
+    for piece in pieces:
+        if "role" not in piece:
+            [(source, (start, stop))] = piece.items()
+            shown += (history if source == "history" else previous)[start:stop]
+        elif "after" in piece:
+            message = dict(piece)
+            position, count = message.pop("after")
+            shown.append(
+                message
+                | {"content": "".join(_words(previous[position]["content"])[:count]) + piece["content"]}
+            )
+        else:
+            shown.append(piece)
+    return shown
