@@ -12,7 +12,7 @@ from envyard.policies.local import LocalPolicy
 from envyard.policies.pretrained import load_tokenizer
 from envyard.policies.tape import Codec, Sampled, Tape
 from envyard.rollout.loop import Play
-from envyard.workers.handle import ModuleHandle
+from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 
 pytestmark = pytest.mark.slow
@@ -46,7 +46,7 @@ def add(a: int, b: int) -> int:
 
 def played(env, tape):
     async def go():
-        handle = await ModuleHandle.open(InProcess(env))
+        handle = await Handle.open(InProcess(env))
         play = Play(handle, await handle.task("eval", 0))
         await play.run(tape, seed=0)
         return play.record(0, 0)

@@ -18,7 +18,7 @@ from envyard.core.types import EnvError
 from envyard.modules.find import find
 from envyard.rollout.blocking import together
 from envyard.rollout.opening import open_environment
-from envyard.rollout.settings import EnvSpec, load_dotenv
+from envyard.rollout.settings import EnvSpec
 from envyard.workers.handle import Handle
 
 _IN_FLIGHT = 16
@@ -36,7 +36,6 @@ class Report(NamedTuple):
 
 
 async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
-    load_dotenv()
     spec = EnvSpec.of(env, env_args=args, step_timeout=step_timeout)
     async with AsyncExitStack() as stack:
         here = await stack.enter_async_context(open_environment(spec, "eval"))

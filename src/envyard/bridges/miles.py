@@ -1,7 +1,6 @@
 """Any module in miles or in slime, which share these hooks. Each is used as its own package is loaded."""
 
 import asyncio
-import logging
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +15,7 @@ from envyard.bridges.shared.tickets import Ticket
 from envyard.bridges.shared.token_play import Aborted, Budget, codec_for, play_tokens
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
+from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.policies.tape import Sampled
 from envyard.rollout.blocking import there, wait_for
@@ -23,7 +23,6 @@ from envyard.rollout.settings import EnvSpec
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 
-log = logging.getLogger("envyard")
 
 _drawing: Drawing | None = None  # the trainer runs its data source and `generate` in one process
 

@@ -3,7 +3,6 @@
 `python -m envyard.bridges.open_instruct` is `grpo_fast.py` with the environment registered.
 """
 
-import logging
 import runpy
 from dataclasses import dataclass
 from importlib import import_module
@@ -15,12 +14,11 @@ from openenv.core.env_server.types import State
 from envyard.bridges.shared.text_play import TextPlay, start
 from envyard.bridges.shared.tickets import Ticket
 from envyard.core.plain import digest, mend
+from envyard.core.text import log
 from envyard.core.types import EnvError, Message
 from envyard.rollout.blocking import there
 
 __all__ = ["EnvyardEnv", "EnvyardEnvConfig", "register"]
-
-log = logging.getLogger("envyard")
 
 
 class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]

@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
+from envyard.core.system import load_dotenv
 from envyard.modules.configs import convert
-from envyard.rollout.settings import load_dotenv
 from envyard.train.config import Playing
 from envyard.train.rollouts import RolloutFunction, open_training
 

@@ -6,7 +6,9 @@ import sys
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, one_line
+from envyard.core.system import load_dotenv
 from envyard.core.text import printable
+from envyard.ui.progress import show_notices
 
 _COMMANDS = (
     *("eval", "check", "train", "run", "serve", "dataset"),
@@ -49,4 +51,6 @@ def _dispatch() -> int:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
     except CycloptsError as error:
         raise UsageError(one_line(error)) from None
-    return command(*bound.args, **bound.kwargs) or 0
+    load_dotenv()
+    with show_notices():
+        return command(*bound.args, **bound.kwargs) or 0

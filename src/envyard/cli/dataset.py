@@ -4,7 +4,7 @@ from envyard.bridges.shared.dataset import write_dataset
 from envyard.cli.flags import EnvArgs, File, Tasks, json_object
 from envyard.cli.support import run_async
 from envyard.core.text import say
-from envyard.rollout.settings import EnvSpec, load_dotenv
+from envyard.rollout.settings import EnvSpec
 
 
 def dataset_command(
@@ -35,7 +35,6 @@ def dataset_command(
         memory_limit: Megabytes that a worker may add, here and in training. By default 4096.
         workers: The most worker processes, here and for each of the trainer's processes.
     """
-    load_dotenv()
     limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
     spec = EnvSpec.of(env, env_args=json_object(env_args), **limits)
     rows = run_async(write_dataset(spec, trainer, output, split, num_examples, difficulty))

@@ -10,7 +10,6 @@ from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.data.writing import NewFile
 from envyard.runs.export import examples, select
-from envyard.ui.progress import show_notices
 
 
 def export_command(
@@ -34,8 +33,7 @@ def export_command(
     if not runs or (best is not None and best < 1):
         raise UsageError("Name at least one run; and --best, if given, must be at least 1.")
     file = NewFile(output)
-    with show_notices():
-        chosen = select(list(runs), min_reward, best, keep_truncated)
+    chosen = select(list(runs), min_reward, best, keep_truncated)
     if not chosen:
         raise UsageError(
             "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."

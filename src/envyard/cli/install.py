@@ -4,8 +4,6 @@ from envyard.core.text import say
 from envyard.hub.install import install
 from envyard.hub.staging import install_into
 from envyard.modules.find import find
-from envyard.rollout.settings import load_dotenv
-from envyard.ui.progress import show_notices
 
 
 def install_command(source: str, /, *, into: str | None = None) -> None:
@@ -16,13 +14,11 @@ def install_command(source: str, /, *, into: str | None = None) -> None:
             or OWNER/NAME on the Prime hub.
         into: Install a module's name or folder in this venv instead, complete with envyard, for vf-eval.
     """
-    load_dotenv()
-    with show_notices():
-        if into is not None:
-            install_into(module := find(source), into)
-            say(f"Installed {module.name} in {into}.")
-            return
-        module = install(source)
+    if into is not None:
+        install_into(module := find(source), into)
+        say(f"Installed {module.name} in {into}.")
+        return
+    module = install(source)
     say(f"Installed {module.name} from {module.origin}.")
     found = find(module.name)
     if found.source == "local" and found.root != module.root:

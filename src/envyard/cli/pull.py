@@ -5,8 +5,6 @@ from pathlib import Path
 from envyard.cli.flags import Folder
 from envyard.core.text import say
 from envyard.hub.pull import folder_name, pull
-from envyard.rollout.settings import load_dotenv
-from envyard.ui.progress import show_notices
 
 
 def pull_command(slug: str, /, *, output_dir: Folder = None) -> None:
@@ -16,9 +14,7 @@ def pull_command(slug: str, /, *, output_dir: Folder = None) -> None:
         slug: OWNER/NAME, or OWNER/NAME@VERSION.
         output_dir: The module's folder. By default ./environments/NAME.
     """
-    load_dotenv()
     usual = Path("environments", folder_name(slug))
     target = (output_dir or usual).expanduser()
-    with show_notices():
-        origin = pull(slug, target)
+    origin = pull(slug, target)
     say(f"Pulled {origin} into {target}.")

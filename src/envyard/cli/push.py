@@ -17,8 +17,6 @@ from envyard.hub.contents import refuse_keys
 from envyard.hub.push import RUN_FILES, push_module, push_run, saved_runs
 from envyard.hub.staging import carry_envyard, copy_module
 from envyard.modules.find import Module, find
-from envyard.rollout.settings import load_dotenv
-from envyard.ui.progress import show_notices
 
 
 def push_command(
@@ -47,11 +45,10 @@ def push_command(
     """
     if private == public:
         raise UsageError("Say who may see the module: give either --private or --public.")
-    load_dotenv()
     module, args = find(name), json_object(env_args)
     runs = [] if no_runs else saved_runs(module)
     run_files = [run / file for run in runs for file in RUN_FILES]
-    with tempfile.TemporaryDirectory(prefix="envyard-") as scratch, show_notices():
+    with tempfile.TemporaryDirectory(prefix="envyard-") as scratch:
         copy = copy_module(module, Path(scratch))
         refuse_keys(run_files, "Remove that run, or give --no-runs.")
         if not (no_check or _passes_check(module, args, step_timeout)):

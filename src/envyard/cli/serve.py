@@ -7,7 +7,7 @@ from envyard.bridges.openenv.sessions import Bounds
 from envyard.cli.flags import EnvArgs, json_object
 from envyard.cli.support import run_async
 from envyard.core.errors import UsageError
-from envyard.rollout.settings import EnvSpec, load_dotenv
+from envyard.rollout.settings import EnvSpec
 
 
 def serve_command(
@@ -50,6 +50,5 @@ def serve_command(
         raise UsageError(f"--max-message-bytes must be under 2 GiB, but is {max_message_bytes}.")
     if not 0 <= port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, but is {port}.")
-    load_dotenv()
     limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
     run_async(serve(EnvSpec.of(env, env_args=json_object(env_args), ray=ray, **limits), host, port, bounds))

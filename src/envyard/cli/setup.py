@@ -3,8 +3,6 @@
 from envyard.cli.flags import EnvArgs, json_object
 from envyard.hub.setup import set_up
 from envyard.modules.find import find
-from envyard.rollout.settings import load_dotenv
-from envyard.ui.progress import show_notices
 
 
 def setup_command(env: str, /, *, args: EnvArgs = None) -> int:
@@ -14,6 +12,4 @@ def setup_command(env: str, /, *, args: EnvArgs = None) -> int:
         env: A module's name, its folder or a .py file.
         args: The arguments of the module's `setup_environment`, as a JSON object.
     """
-    load_dotenv()
-    with show_notices():
-        return set_up(find(env), json_object(args) or {})
+    return set_up(find(env), json_object(args) or {})

@@ -15,7 +15,6 @@ from envyard.core.types import T
 from envyard.rollout.blocking import run_main
 from envyard.rollout.opening import NeedsVenv
 from envyard.runs.run import Run
-from envyard.ui.progress import show_notices
 
 _IN_VENV = "import sys; sys.path += {path!r}; from envyard.cli import main; main()"
 
@@ -37,12 +36,12 @@ def run_async(main: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def commanding() -> Iterator[None]:
-    """Around a command's work: notices are shown, and SIGTERM is as good as Ctrl-C."""
+    """Around a command's work: standard output is kept clean, and SIGTERM is as good as Ctrl-C."""
     # With thousands of rollouts in flight, the default thresholds spend half the CPU on finding no garbage.
     gc.set_threshold(50_000, 20, 20)
     signal.signal(signal.SIGTERM, _interrupt)
     try:
-        with _stdout_kept_clean(), show_notices():
+        with _stdout_kept_clean():
             yield
     except NeedsVenv as elsewhere:
         _restart_in(elsewhere.python)

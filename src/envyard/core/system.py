@@ -5,6 +5,8 @@ import signal
 import sys
 from contextlib import suppress
 
+from envyard.core.errors import UsageError
+
 
 def allow_open_files(wanted: int) -> bool:
     """Raise the soft limit, usually 256 or 1,024, as near to this as is allowed. False if it falls short."""
@@ -27,3 +29,15 @@ def kill(pid: int, how: int = getattr(signal, "SIGKILL", signal.SIGTERM)) -> Non
     """Signal a process, or for a negative number its group, if it is still there."""
     with suppress(OSError):
         os.kill(pid, how)
+
+
+def load_dotenv() -> None:
+    if not os.path.isfile(".env"):
+        return
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(".env", encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f".env cannot be read ({error}). Save it as UTF-8.") from None
+    os.environ.update({name: value for name, value in values.items() if value and name not in os.environ})

@@ -1,10 +1,13 @@
-"""Messages as terminal text that cannot drive the terminal."""
+"""What a person is told: notices, and messages as text that cannot drive the terminal."""
 
+import logging
 import re
 import sys
 
 from envyard.core.messages import text_of
 from envyard.core.types import Message
+
+log = logging.getLogger("envyard")  # notices for the user
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -1,7 +1,6 @@
 """One evaluation from start to end: open the environment, the policy and the folder; play; sum up."""
 
 import asyncio
-import logging
 import os
 from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from pathlib import Path
@@ -10,6 +9,8 @@ from time import monotonic
 from msgspec.structs import replace
 
 from envyard.core.errors import UsageError, suggest
+from envyard.core.system import load_dotenv
+from envyard.core.text import log
 from envyard.core.types import EnvError, Rollout
 from envyard.evaluation import settings
 from envyard.evaluation.own_runner import run_own
@@ -22,7 +23,7 @@ from envyard.policies.choose import choose_policy
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.scheduler import Scheduler
-from envyard.rollout.settings import EnvLike, EnvSpec, load_dotenv
+from envyard.rollout.settings import EnvLike, EnvSpec
 from envyard.rollout.sources import Adaptive, InOrder
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
@@ -30,10 +31,8 @@ from envyard.runs.run import Run, RunStopped, how_to_resume
 from envyard.runs.secrets import Secrets
 from envyard.runs.store import RunFolder, check_unused, read_metadata
 from envyard.ui.progress import show_progress
-from envyard.workers.handle import Handle, ModuleHandle
+from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
-
-log = logging.getLogger("envyard")
 
 _RESHAPING = ("num_examples", "rollouts_per_example", "metric")
 
@@ -192,7 +191,7 @@ class Evaluation:
 
     async def _play_own(self, handle: Handle, policy: Policy) -> Run:
         run, began = self._run, monotonic()
-        assert isinstance(handle, ModuleHandle) and isinstance(handle.site, InProcess)
+        assert isinstance(handle.site, InProcess)
         rollouts = await run_own(handle.site.env, policy, run)
         run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
         run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)

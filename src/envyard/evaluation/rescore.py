@@ -18,7 +18,6 @@ from envyard.policies.scripted import ReplayDiverged
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
-from envyard.rollout.settings import load_dotenv
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
@@ -36,7 +35,6 @@ class Change(NamedTuple):
 
 
 async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tuple[Run, list[Change]]:
-    load_dotenv()
     run, saved = read_metadata(path), read_rollouts(path)
     if not saved or run.has_eval_runner or not (run.env_path or run.mix):
         raise UsageError(f"{path} cannot be replayed: it has no rollouts, or no module that made them.")

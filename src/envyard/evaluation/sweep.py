@@ -1,21 +1,18 @@
 """Running an experiment. Each run's folder is named for its settings, so a second call resumes the first."""
 
-import logging
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest
+from envyard.core.text import log
 from envyard.evaluation import settings
 from envyard.evaluation.evaluation import Evaluation
 from envyard.evaluation.experiments import Point, read_experiment
 from envyard.evaluation.settings import Options
 from envyard.rollout.opening import NeedsVenv
-from envyard.rollout.settings import load_dotenv
 from envyard.runs.run import Run, RunStopped
 from envyard.runs.store import METADATA
-
-log = logging.getLogger("envyard")
 
 _KEYS = ["env", "model", *(Options.__annotations__.keys() - {"save", "output_dir", "resume", "progress"})]
 _TEXTS = ("model", "base_url", "api_key_var", "split", "metric")
@@ -30,7 +27,6 @@ class Result(NamedTuple):
 
 async def sweep(config: Path, overrides: dict[str, Any], output: Path | None) -> list[Result]:
     """A run that is refused does not keep the others from running."""
-    load_dotenv()
     points = read_experiment(config, _KEYS, overrides)
     folders = [_folder(point, config, output) for point in points]  # which checks all before any is played
     results = []

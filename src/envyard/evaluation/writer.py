@@ -1,8 +1,8 @@
 """Writing a run. Evaluations, re-scorings and training's saved runs all go through `RunWriter`."""
 
-import logging
 from time import monotonic
 
+from envyard.core.text import log
 from envyard.core.types import EnvError, Rollout
 from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
@@ -24,7 +24,7 @@ class RunWriter:
         run: Metadata,
         handle: Handle,
         folder: RunFolder | None,
-        log: EnvLog | None = None,
+        env_log: EnvLog | None = None,
         keep: bool = False,
     ) -> None:
         about = handle.description
@@ -35,8 +35,8 @@ class RunWriter:
         self._kept: list[Rollout] | None = [] if keep and folder is None else None
         if folder:
             folder.begin(run, self._secrets)
-            if log:
-                log.save_in(folder.path)
+            if env_log:
+                env_log.save_in(folder.path)
 
     def add(self, rollouts: list[Rollout]) -> None:
         if self._folder:
@@ -53,7 +53,7 @@ class RunWriter:
             if self.tally.groups:
                 self.tally.figures = await self._handle.summarize(self.tally.groups)
         except EnvError as error:
-            logging.getLogger("envyard").warning("The environment's own figures are missing: %s", error)
+            log.warning("The environment's own figures are missing: %s", error)
 
     def result(self) -> Run:
         tally = self.tally

@@ -7,13 +7,14 @@ The wheel has that folder under a name of its own, and a .pth file that puts it 
 number of such wheels share a venv, and an envyard that is really installed there comes first.
 """
 
-import json
 import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from envyard.core.errors import UsageError
 from envyard.hub.contents import publishable
@@ -22,7 +23,14 @@ from envyard.modules.requirements import extras, requirements, siblings, split_r
 from envyard.modules.venvs import NEVER_ENVYARD, run_uv
 
 RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
-_FILES = ("__init__.py", "_version.py", "bridges/__init__.py", "ui/__init__.py", "ui/progress.py")
+_FILES = (
+    "__init__.py",
+    "_version.py",
+    "bridges/__init__.py",
+    "ui/__init__.py",
+    "ui/progress.py",
+    "ui/summary.py",
+)
 _FOLDERS = (
     *("core", "data", "evaluation", "grading", "hub", "kinds", "modules", "policies", "rollout", "runs"),
     *("sandbox", "workers", "bridges/verifiers"),
@@ -58,7 +66,9 @@ def carry_envyard(copy: Module, resolve: bool = True) -> None:
         return  # Verifiers' own kind goes as it is
     needed = [line for line in requirements(copy) if line not in RUNTIME]
     _copy(_part_that_plays(), PACKAGE, carried / "src/envyard")
-    _write_toml(carried / "pyproject.toml", {"project": {"optional-dependencies": extras()}})
+    (carried / "pyproject.toml").write_text(
+        tomli_w.dumps({"project": {"optional-dependencies": extras()}}), "utf-8"
+    )
     private = f"_{copy.top.stem}{CARRIED}"
     (carried / "path.pth").write_text(f"{private}/src\n", encoding="utf-8")
 
@@ -80,7 +90,7 @@ def carry_envyard(copy: Module, resolve: bool = True) -> None:
         "tool": tools
         | {"hatch": {"build": {"targets": {"wheel": wheel}}, "metadata": {"allow-direct-references": True}}},
     }
-    _write_toml(file, tables)
+    file.write_text(tomli_w.dumps(tables), "utf-8")
 
 
 def install_into(module: Module, python: str) -> None:
@@ -139,28 +149,3 @@ def _copy(files: list[Path], source: Path, target: Path) -> None:
         place = target / file.relative_to(source)
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, place)
-
-
-def _write_toml(file: Path, tables: dict[str, dict[str, Any]]) -> None:
-    file.write_text("\n".join(_table([name], table) for name, table in tables.items()), encoding="utf-8")
-
-
-def _table(path: list[str], table: dict[str, Any]) -> str:
-    lines = [
-        f"{_key(key)} = {_value(value)}\n" for key, value in table.items() if not isinstance(value, dict)
-    ]
-    own = [f"[{'.'.join(map(_key, path))}]\n{''.join(lines)}"] if lines else []
-    inner = [_table([*path, key], value) for key, value in table.items() if isinstance(value, dict)]
-    return "\n".join(filter(None, own + inner))
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,6 +1,5 @@
 """A cached venv for each set of requirements that the running interpreter does not meet."""
 
-import logging
 import os
 import shutil
 import subprocess
@@ -11,10 +10,9 @@ import msgspec
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest
+from envyard.core.text import log
 from envyard.modules.find import PACKAGE, Module
 from envyard.modules.requirements import is_met, python_suits, requirements, verifiers_api
-
-log = logging.getLogger("envyard")
 
 VENV_FORMAT = 1
 

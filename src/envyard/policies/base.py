@@ -1,15 +1,13 @@
 """What a policy is."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from envyard.core.errors import InfraError
+from envyard.core.text import log
 from envyard.core.types import Message, Reply
-
-log = logging.getLogger("envyard")
 
 
 @dataclass(slots=True)
@@ -23,7 +21,15 @@ class Request:
 
 
 class ContextOverflow(InfraError):
-    """The messages do not fit in the model's context."""
+    """The messages do not fit in the model's context. After the first turn, that ends the episode."""
+
+    stop_condition = "context_overflow"
+
+
+class OutOfTurns(ContextOverflow):
+    """Whoever serves the model allows it no more turns."""
+
+    stop_condition = "max_turns"
 
 
 class Policy(ABC):

@@ -1,7 +1,6 @@
 """Any OpenAI-compatible endpoint, with bounded retries."""
 
 import asyncio
-import logging
 from random import Random
 from time import monotonic
 from typing import Any
@@ -13,6 +12,7 @@ from envyard.core.errors import UsageError, require
 from envyard.core.messages import count_turns
 from envyard.core.plain import dumps
 from envyard.core.system import allow_open_files
+from envyard.core.text import log
 from envyard.core.types import Reply
 from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.policies.completion import Completion
@@ -21,7 +21,6 @@ from envyard.policies.faults import ContentFiltered, EndpointError, Kind, Refusa
 from envyard.policies.throttle import Throttle
 
 aiohttp = require("aiohttp", "judge")
-log = logging.getLogger("envyard")
 
 DEFAULT_TIMEOUT = 600.0
 _FIRST_CONTACT = 10.0  # seconds to connect; and of silence, before asking if anything is there at all

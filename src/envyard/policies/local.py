@@ -1,13 +1,13 @@
 """A transformers model in this process, which answers concurrent episodes in batches."""
 
 import asyncio
-import logging
 import os
 import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from envyard.core.errors import refuse_unknown
+from envyard.core.text import log
 from envyard.core.threads import in_background
 from envyard.core.types import Reply
 from envyard.policies.base import Policy, Request
@@ -17,7 +17,6 @@ from envyard.policies.tape import Afresh, Codec, Sampled
 if TYPE_CHECKING:
     from envyard.policies.sampler import Sequence
 
-log = logging.getLogger("envyard")
 
 DEFAULT_MAX_TOKENS = 512
 _SETTINGS = (

@@ -72,10 +72,10 @@ class Play:
             )
             try:
                 reply = await self._ask(policy, request)
-            except ContextOverflow:
+            except ContextOverflow as overflow:
                 if not turn:  # the model never got to speak
                     raise
-                return "context_overflow"
+                return overflow.stop_condition
             step = await self.step(reply)
         return None
 

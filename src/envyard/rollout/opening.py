@@ -1,6 +1,5 @@
 """Opening an environment. Every command, trainer and bridge gets its handle here."""
 
-import logging
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, chdir
@@ -8,13 +7,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, chdir
 from envyard.core.chance import Undisturbed
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
+from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.find import Module, find
 from envyard.modules.load import explain
 from envyard.modules.venvs import interpreter_for
 from envyard.rollout.settings import EnvSpec, check_number
 from envyard.workers.calls import Site
-from envyard.workers.handle import Handle, ModuleHandle
+from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 from envyard.workers.launcher import Launcher
 from envyard.workers.mixed import MixHandle
@@ -53,7 +53,7 @@ async def open_environment(
         )
         stack.push_async_callback(site.close)
         await site.start()
-        return await ModuleHandle.open(site)
+        return await Handle.open(site)
 
     async with AsyncExitStack() as stack:
         try:
@@ -113,7 +113,5 @@ async def count_tasks(handle: Handle, name: str, split: str, asked: int | None, 
     if size == 0:
         raise UsageError(f'The split "{split}" of {name} has no tasks.')
     if size is not None and asked and asked > size:
-        logging.getLogger("envyard").warning(
-            'The split "%s" has only %d tasks; taking them all.', split, size
-        )
+        log.warning('The split "%s" has only %d tasks; taking them all.', split, size)
     return min(asked, size or asked) if asked and asked > 0 else size or ENDLESS_DEFAULT

@@ -122,15 +122,3 @@ def default_count(name: str) -> int | None:
         return None
     check_number(name, int(text) if re.fullmatch(r"-?\d+", text) else text, f"The variable {name.upper()}")
     return int(text)
-
-
-def load_dotenv() -> None:
-    if not os.path.isfile(".env"):
-        return
-    from dotenv import dotenv_values
-
-    try:
-        values = dotenv_values(".env", encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f".env cannot be read ({error}). Save it as UTF-8.") from None
-    os.environ.update({name: value for name, value in values.items() if value and name not in os.environ})

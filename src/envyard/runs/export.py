@@ -1,6 +1,5 @@
 """Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
 
-import logging
 from collections import defaultdict
 from itertools import takewhile
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any, NamedTuple
 from envyard.core.messages import count_turns, is_reply, with_parsed_arguments
 from envyard.core.plain import dumps
 from envyard.core.reasoning import without_reasoning
+from envyard.core.text import log
 from envyard.core.transcript import model_calls
 from envyard.core.types import Message, Rollout, Tools
 from envyard.runs.store import read_metadata, read_rollouts
-
-log = logging.getLogger("envyard")
 
 
 def select(paths: list[Path], min_reward: float | None, best: int | None, truncated: bool) -> list[Rollout]:

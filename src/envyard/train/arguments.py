@@ -1,7 +1,6 @@
 """From a training config to TRL's arguments."""
 
 import dataclasses
-import logging
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,9 @@ from peft import LoraConfig
 from trl import GRPOConfig
 
 from envyard.core.errors import UsageError, refuse_unknown
+from envyard.core.text import log
 from envyard.policies.pretrained import best_device
 from envyard.train.config import Config
-
-log = logging.getLogger("envyard")
 
 _OURS = {  # fields of GRPOConfig, and what sets them instead
     "output_dir": "-o",

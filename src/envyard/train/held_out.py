@@ -1,17 +1,15 @@
 """Evaluation during training, saved as ordinary runs."""
 
-import logging
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from envyard.core.text import log
 from envyard.rollout.sources import InOrder
 from envyard.train.arena import Arena
 from envyard.train.config import Config
 from envyard.train.engines import Sampling
 from envyard.train.stage import Stage
-
-log = logging.getLogger("envyard")
 
 
 def open_held_out(config: Config) -> Arena:

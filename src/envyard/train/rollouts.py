@@ -1,6 +1,5 @@
 """The rollout function and the reward function that TRL's GRPOTrainer is given."""
 
-import logging
 import os
 from pathlib import Path
 from time import perf_counter
@@ -9,6 +8,7 @@ from typing import Any
 from datasets import Dataset
 
 from envyard.core.errors import UsageError
+from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.rollout.sources import Shuffled
 from envyard.train.arena import Arena, Row
@@ -16,8 +16,6 @@ from envyard.train.config import Playing
 from envyard.train.engines import Sampling
 from envyard.train.groups import Group, fill, is_flat, is_overlong, measure, rollouts_of
 from envyard.train.stage import Stage
-
-log = logging.getLogger("envyard")
 
 _FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
 

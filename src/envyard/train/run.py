@@ -12,19 +12,16 @@ from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, require
+from envyard.core.text import log
 from envyard.evaluation.settings import new_id
-from envyard.rollout.settings import load_dotenv
 from envyard.runs.run import how_to_resume
 from envyard.train.config import Config, make_config
 from envyard.train.folder import Training, TrainingFolder
-
-log = logging.getLogger("envyard")
 
 _MAY_CHANGE = ("steps", "workers", "ray")  # on resume
 
 
 def start(source: str, flags: dict[str, Any], output: Path | None) -> TrainingFolder:
-    load_dotenv()
     config = make_config(source, flags)
     if output is None and _processes() > 1:
         raise UsageError("With several processes, name the folder that they share with -o.")
@@ -36,7 +33,6 @@ def start(source: str, flags: dict[str, Any], output: Path | None) -> TrainingFo
 
 
 def resume(path: Path, flags: dict[str, Any]) -> TrainingFolder:
-    load_dotenv()
     is_checkpoint = re.fullmatch(r"checkpoint-\d+", path.name)
     folder = TrainingFolder(path.parent if is_checkpoint else path)
     if is_checkpoint and path.name != folder.checkpoint(folder.last_step()).name:

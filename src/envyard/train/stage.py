@@ -1,12 +1,12 @@
 """A TRL trainer's model as a player: its tokens, its engine, and each process's share of the groups."""
 
-import logging
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from accelerate.utils import broadcast_object_list, gather_object
 
+from envyard.core.text import log
 from envyard.core.types import Failure, Task
 from envyard.policies.pretrained import context_length
 from envyard.policies.tape import Afresh, Codec, Tape
@@ -18,7 +18,6 @@ from envyard.train.config import Playing
 from envyard.train.engines import Sampling, engine_of
 from envyard.train.lockstep import Lockstep
 
-log = logging.getLogger("envyard")
 _say_once = cache(log.warning)
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from time import monotonic
 
-from envyard.core.text import printable
+from envyard.core.text import log, printable
 from envyard.runs.summary import Tally
 
 _LINE_EVERY = 10.0
@@ -22,7 +22,7 @@ class _Notices(logging.Handler):
 @contextmanager
 def show_notices() -> Iterator[None]:
     """Print envyard's log: retries, venv builds, and what a policy had to work around."""
-    log, handler = logging.getLogger("envyard"), _Notices()
+    handler = _Notices()
     if log.handlers:  # an outer call, or the user, already has
         yield
         return

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from itertools import count
-from typing import Any, Concatenate, ParamSpec, Protocol, cast
+from typing import Any, Concatenate, ParamSpec, cast
 
 import msgspec
 
@@ -26,40 +26,18 @@ async def _anywhere(site: Site, call: Call) -> Any:
             call.worker, call.alone = None, call.alone or lost.suspect
 
 
-class Handle(Protocol):
-    """An open environment or mix, as the runtime sees it. Raises `EnvError` if the environment fails.
+class Handle:
+    """An open environment, as the runtime sees it. Each method calls the `Host` method of the same name.
 
-    A `part` is a key of `description.parts`, and makes a call about that part alone.
+    They raise `EnvError` if the environment fails. A `part` is a key of `description.parts`.
     """
-
-    description: Description
-
-    async def size(self, split: str, part: str | None = None) -> int | None: ...
-
-    async def task(
-        self, split: str, index: int, difficulty: int | None = None, part: str | None = None
-    ) -> Task: ...
-
-    async def fingerprint(self, split: str, count: int) -> str | None: ...
-
-    def session(self, task: Task) -> "Session": ...
-
-    async def score_group(
-        self, task: Task, transcripts: list[Transcript], scores: list[Score]
-    ) -> list[Score]: ...
-
-    async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]: ...
-
-
-class ModuleHandle:
-    """The handle of one module. Each method is a call to the `Host` method of the same name."""
 
     def __init__(self, site: Site, description: Description) -> None:
         self.site = site
         self.description = description
 
     @classmethod
-    async def open(cls, site: Site) -> "ModuleHandle":
+    async def open(cls, site: Site) -> "Handle":
         return cls(site, await _anywhere(site, Call("describe", pack(()))))
 
     async def _call(
@@ -94,7 +72,7 @@ class ModuleHandle:
 class Session:
     """One episode, held by a worker. If that worker dies or blocks, the episode is replayed in another."""
 
-    def __init__(self, handle: ModuleHandle, task: Task) -> None:
+    def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
         self._site = handle.site
         self._about = handle.description

@@ -1,15 +1,13 @@
 """Episodes in the caller's own process: no deadlines and no protection, but `breakpoint()` works."""
 
 import asyncio
-import logging
 
 from envyard.core.chance import Undisturbed, within
 from envyard.core.environment import Environment
+from envyard.core.text import log
 from envyard.core.types import EnvError, failure_of
 from envyard.workers.calls import Call
 from envyard.workers.host import Host
-
-log = logging.getLogger("envyard")
 
 
 class InProcess:

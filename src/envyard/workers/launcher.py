@@ -1,7 +1,6 @@
 """Starting and ending worker processes: forks of one that has loaded the module, or fresh interpreters."""
 
 import asyncio
-import logging
 import os
 import shutil
 import signal
@@ -16,12 +15,11 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from envyard.core.errors import UsageError
+from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.workers.host import pack, unpack
 from envyard.workers.link import Link
 from envyard.workers.wire import SLOT_BYTES, TOKEN_BYTES, Launch, Ready, Seat, Spec, open_slot
-
-log = logging.getLogger("envyard")
 
 _BOOT = "from envyard.workers.boot import main; main()"
 

@@ -11,7 +11,7 @@ from envyard.kinds.mix import Interleaving, groups_of, in_mix
 from envyard.workers.handle import Handle, Session
 
 
-class MixHandle:
+class MixHandle(Handle):
     """The handle of a mix file. It passes each call on to the member that the task's tag names."""
 
     def __init__(self, handles: Mapping[str, Handle], members: Mapping[str, Member]) -> None:

@@ -1,7 +1,6 @@
 """A pool of worker processes that starts with one, grows when they block, and replaces those that die."""
 
 import asyncio
-import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Coroutine
@@ -10,14 +9,13 @@ from time import monotonic
 from typing import Any
 
 from envyard.core.errors import UsageError
+from envyard.core.text import log
 from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Call, Displaced, Revoked
 from envyard.workers.host import unpack
 from envyard.workers.launcher import Launcher, describe_exit
 from envyard.workers.wire import Outcome
 from envyard.workers.worker import STALLED_AFTER, Job, Limits, Worker
-
-log = logging.getLogger("envyard")
 
 _TICK = 0.02
 _MOVE_AFTER = 0.3  # replaying an episode elsewhere is dearer than resending a call, so it waits longer

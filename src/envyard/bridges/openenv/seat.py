@@ -1,17 +1,15 @@
 """One client's episodes, one after another."""
 
-import logging
 import os
 from typing import Any
 
 from envyard.bridges.openenv.catalogue import Catalogue
 from envyard.bridges.openenv.protocol import Act, Action, Ask, Choice, Observation, Refusal, Reset, State
 from envyard.core.plain import dumps
+from envyard.core.text import log
 from envyard.core.types import EnvError, Step
 from envyard.rollout.loop import Play
 from envyard.workers.handle import Handle
-
-log = logging.getLogger("envyard")
 
 
 def failed(error: EnvError) -> Refusal:

@@ -1,7 +1,6 @@
 """`envyard serve`, from opening the module to the last session's end."""
 
 import asyncio
-import logging
 import os
 import signal
 from contextlib import AsyncExitStack, suppress
@@ -15,9 +14,8 @@ from envyard.bridges.openenv.sessions import Bounds, Sessions
 from envyard.bridges.shared.resident import open_singly
 from envyard.core.errors import UsageError
 from envyard.core.system import allow_open_files
+from envyard.core.text import log
 from envyard.rollout.settings import EnvSpec
-
-log = logging.getLogger("envyard")
 
 _SPARE_FILES = 512  # for the workers, and for connections that are being turned away
 

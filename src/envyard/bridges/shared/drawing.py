@@ -1,18 +1,16 @@
 """A curriculum's draws as tickets, for a trainer that asks for its own prompts. For the background loop."""
 
-import logging
 from pathlib import Path
 
 from envyard.bridges.shared import resident
 from envyard.bridges.shared.tickets import Ticket, portable
 from envyard.core.errors import InfraError
+from envyard.core.text import log
 from envyard.core.types import EnvError, Rollout
 from envyard.rollout.blocking import together
 from envyard.rollout.opening import check_split
 from envyard.rollout.settings import EnvSpec, checked
 from envyard.rollout.sources import Adaptive
-
-log = logging.getLogger("envyard")
 
 _AWAITED = 16_384  # a trainer drops some draws unplayed, and never says which
 _FAILURES_IN_A_ROW = 8

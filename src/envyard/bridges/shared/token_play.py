@@ -1,7 +1,6 @@
 """An episode for a trainer that samples token ids, as one row to train on."""
 
 import asyncio
-import logging
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from functools import lru_cache
@@ -11,13 +10,12 @@ from envyard.bridges.shared import resident
 from envyard.bridges.shared.tickets import Ticket
 from envyard.core.errors import InfraError
 from envyard.core.plain import dumps, loads
+from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.policies.base import ContextOverflow
 from envyard.policies.tape import Codec, Generate, Sampled, Tape
 from envyard.rollout.blocking import there
 from envyard.rollout.loop import Play
-
-log = logging.getLogger("envyard")
 
 _TRIES = 3
 

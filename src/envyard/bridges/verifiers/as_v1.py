@@ -7,14 +7,15 @@ import aiohttp
 import verifiers.v1 as vf
 from verifiers.v1.runtimes import ProgramResult
 
-from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
+from envyard.bridges.verifiers.proxy import Proxy, pack_task
 from envyard.core.errors import InfraError, UsageError
-from envyard.core.messages import as_assistant, text_of
-from envyard.core.plain import digest, dumps, loads, mend
-from envyard.core.types import Reply, Usage
+from envyard.core.messages import count_turns, text_of
+from envyard.core.plain import digest, dumps, mend
+from envyard.core.types import Reply
 from envyard.modules.find import Module
+from envyard.policies.base import ContextOverflow, OutOfTurns, Policy, Request
+from envyard.policies.completion import Completion
 from envyard.rollout.blocking import there
-from envyard.rollout.loop import Play
 
 
 class Config(vf.TasksetConfig):
@@ -68,16 +69,10 @@ def plugin_classes(module: Module) -> dict[str, type]:
             self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Any, data: Data
         ) -> Any:
             play = proxy_for(data.args).play(data.envyard_task)
-            headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
-            try:
-                async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout()) as session:
-                    stop_condition = await _converse(play, session, endpoint, ctx.model)
-                score = await there(play.finish(stop_condition))
-            except Exception:
+            await there(play.run(_Interception(endpoint, secret, ctx.model)))
+            if (score := play.score) is None:
                 trace.stop_condition = None  # or Verifiers would let the error pass, with a reward of 0
-                raise
-            finally:
-                close(play)
+                raise InfraError(str(play.error))
             trace.record_reward(module.name, score.reward)
             trace.record_metrics(score.metrics)
             if play.transcript.stop_condition == "max_turns":
@@ -93,24 +88,30 @@ def plugin_classes(module: Module) -> dict[str, type]:
     return {kind.__name__: kind for kind in (EnvyardTaskset, EnvyardHarness, EnvyardEnv)}
 
 
-async def _converse(play: Play, session: aiohttp.ClientSession, endpoint: str, model: str) -> str | None:
-    """Play to the end. Gives the reason if that was not the episode's own."""
-    step = await there(play.reset())
-    transcript = play.transcript
-    while not step.done:
-        tools = {"tools": play.recorder.tools} if play.recorder.tools else {}
-        body = dumps({"model": model, "messages": play.recorder.shown, **tools})
-        async with session.post(f"{endpoint}/chat/completions", data=body) as response:
+class _Interception(Policy):
+    """The endpoint at which Verifiers records a rollout's requests, and holds them to its own limits."""
+
+    def __init__(self, url: str, secret: str, model: str) -> None:
+        super().__init__()
+        self._url, self._model = f"{url}/chat/completions", model
+        self._headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
+
+    async def act(self, request: Request) -> Reply:
+        body = dumps(
+            {"model": self._model, "messages": request.messages}
+            | ({"tools": request.tools} if request.tools else {})
+        )
+        async with aiohttp.request(
+            "POST", self._url, data=body, headers=self._headers, timeout=aiohttp.ClientTimeout()
+        ) as response:
             text = await response.text()
-        if response.status != 200:
-            if transcript.turns and "rollout stopped" in text:  # at one of Verifiers' own limits
-                return "max_turns"
-            if transcript.turns and response.status in (400, 413) and "context" in text.lower():
-                return "context_overflow"
-            raise InfraError(f"The model's endpoint answered {response.status}: {text[:500]}")
-        completion = loads(text)
-        choice, used = completion["choices"][0], completion.get("usage") or {}
-        usage = Usage(used.get("prompt_tokens") or 0, used.get("completion_tokens") or 0)
-        message = as_assistant(choice["message"], len(transcript.turns))
-        step = await there(play.step(Reply(message, choice.get("finish_reason") or "stop", usage)))
-    return None
+        if response.status == 200:
+            completion = Completion()
+            completion.feed(text.encode())
+            return completion.reply(count_turns(request.messages))
+        if "rollout stopped" in text:
+            raise OutOfTurns(text[:500])
+        is_overflow = response.status in (400, 413) and "context" in text.lower()
+        raise (ContextOverflow if is_overflow else InfraError)(
+            f"The model's endpoint answered {response.status}: {text[:500]}"
+        )

@@ -18,6 +18,7 @@ from typing import Any
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError
+from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.venvs import interpreter_for
 from envyard.workers.calls import Call, Displaced, Revoked
@@ -66,7 +67,7 @@ class NodeActor:
         def tell(news: News, value: Any) -> None:
             loop.call_soon_threadsafe(self._tell, news, 0, value)
 
-        logging.getLogger("envyard").handlers = [_Relay(partial(tell, News.WARNED))]
+        log.handlers = [_Relay(partial(tell, News.WARNED))]
         try:
             self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="envyard-"))
             spec = await asyncio.to_thread(unwrap, unpack(parcel, Parcel), Path(self._scratch))

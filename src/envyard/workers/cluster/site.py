@@ -1,7 +1,6 @@
 """Episodes spread over a Ray cluster, with an actor on each node. Ray restarts those that are lost."""
 
 import asyncio
-import logging
 import os
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError
+from envyard.core.text import log
 from envyard.core.threads import in_background
 from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Call
@@ -21,8 +21,6 @@ from envyard.workers.cluster.remote import Home, RemotePool
 from envyard.workers.host import pack
 from envyard.workers.wire import Spec
 from envyard.workers.worker import Limits
-
-log = logging.getLogger("envyard")
 
 _JOIN_SECONDS = 60.0
 _STRAGGLER_SECONDS = 30.0  # for which the run waits for the other nodes, once one is ready
