@@ -13,7 +13,7 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 import envyard as ey
-from envyard.audit.findings import Finding
+from envyard.audit.probes import Finding
 from envyard.bridges.openenv import protocol
 from envyard.cli import _COMMANDS
 from envyard.core import types
@@ -23,7 +23,7 @@ from envyard.evaluation.settings import Options
 from envyard.grading.math import Grade
 from envyard.kinds import curriculum, dataset_env
 from envyard.modules.find import BUNDLED, find, modules_in
-from envyard.modules.signatures import arguments_of
+from envyard.modules.load import arguments_of
 from envyard.runs.compare import Comparison
 from envyard.runs.metadata import Metadata
 from envyard.runs.summary import Slice, Summary
@@ -149,7 +149,7 @@ def surface():
         yield f"{label}: {' '.join(keys)}"
     for module in (*modules_in(BUNDLED, "bundled"), find("http://127.0.0.1")):
         yield f"module {module.name}: {' '.join(argument.name for argument in arguments_of(module))}"
-    routes = re.findall(r'web\.(get|post)\("(.*?)"', (SOURCE / "bridges/openenv/routes.py").read_text())
+    routes = re.findall(r'web\.(get|post)\("(.*?)"', (SOURCE / "bridges/openenv/server.py").read_text())
     yield from (f"{method.upper()} {path}" for method, path in routes)
 
 

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.common import machine, table
 from envyard.core.types import Reply
 from envyard.modules.venvs import interpreter_for
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 
@@ -50,7 +50,7 @@ async def main(episodes: int, processes: int) -> None:
         [root] = (process.cwd() for process in family if "serve" in process.cmdline())
         idle, seconds = pss_mb(family), []
         for _ in range(episodes):
-            play, began = Play(handle, task), perf_counter()
+            play, began = LiveRollout(handle, task), perf_counter()
             stack.callback(play.close)
             await play.reset()
             step = await play.step(Reply({"role": "assistant", "content": f"```python\n{CODE}\n```"}))

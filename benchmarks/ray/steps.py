@@ -10,7 +10,7 @@ import psutil
 
 import envyard as ey
 from envyard.core.types import Reply
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 
@@ -44,7 +44,7 @@ async def measure(ray: str | None, concurrency: int, seconds: float) -> dict[str
         async def steps_until(deadline: float) -> int:
             steps = 0
             while perf_counter() < deadline:
-                play = Play(handle, task)
+                play = LiveRollout(handle, task)
                 step = await play.reset()
                 while not step.done:
                     step = await play.step(Reply({"role": "assistant", "content": "y" * 200}))

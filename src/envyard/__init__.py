@@ -20,7 +20,7 @@ from envyard.kinds.turns import MultiTurnEnv, SingleTurnEnv
 if TYPE_CHECKING:
     from envyard.bridges.verifiers.entry import entry_point
     from envyard.data.tasks import read_tasks
-    from envyard.evaluation.api import aevaluate, evaluate
+    from envyard.evaluation.evaluation import aevaluate, evaluate
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
@@ -75,9 +75,9 @@ _LAZY = {
     "Judge": "grading.judge",
     "Run": "runs.run",
     "Sandbox": "sandbox.sandbox",
-    "aevaluate": "evaluation.api",
+    "aevaluate": "evaluation.evaluation",
     "entry_point": "bridges.verifiers.entry",
-    "evaluate": "evaluation.api",
+    "evaluate": "evaluation.evaluation",
     "final_answer": "grading.extract",
     "grade_math": "grading.math",
     "grade_text": "grading.text",

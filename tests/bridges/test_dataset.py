@@ -7,16 +7,15 @@ from bridges.parity import DRIVERS, GAMES, dataset, kind
 from support import cli
 
 import envyard as ey
-from envyard.bridges.shared import resident
-from envyard.bridges.shared.text_play import grade, start, without_end_token
-from envyard.bridges.shared.tickets import Ticket
+from envyard.bridges.shared.text_episode import grade, start, without_end_token
+from envyard.bridges.shared.tickets import Ticket, close_all
 from envyard.rollout.blocking import wait_for
 
 
 @pytest.fixture(autouse=True)
 def _closed_afterwards():
     yield
-    resident.close_all()
+    close_all()
 
 
 def reward(ticket, reply):
@@ -61,7 +60,7 @@ def test_a_ticket_plays_from_another_folder_and_names_a_missing_module():
     os.mkdir("elsewhere")
     os.chdir("elsewhere")
     assert reward(row["ticket"], "SECRET0") == 1
-    resident.close_all()
+    close_all()
     os.unlink("../moved.py")
     with pytest.raises(ey.UsageError, match=r"moved\.py, is not on this machine"):
         reward(row["ticket"], "SECRET0")

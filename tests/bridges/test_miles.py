@@ -12,7 +12,7 @@ from support import SMALL_MODEL
 
 import envyard as ey
 from envyard.bridges import miles
-from envyard.bridges.shared import resident
+from envyard.bridges.shared.tickets import close_all
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ def trainer(request, tokenizer, monkeypatch):
     for module in ("", ".utils.types", ".utils.http_utils", ".rollout.sglang_rollout"):
         monkeypatch.setitem(sys.modules, name + module, parts)
     yield made
-    resident.close_all()
+    close_all()
 
 
 @pytest.mark.parametrize("trainer", ["miles", "slime"], indirect=True)

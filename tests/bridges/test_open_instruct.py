@@ -11,7 +11,7 @@ import pytest
 from bridges.parity import CASES, dataset
 from support import lines_in, wait_until
 
-from envyard.bridges.shared import resident
+from envyard.bridges.shared.tickets import close_all
 
 BRIDGE = "envyard.bridges.open_instruct"
 
@@ -34,7 +34,7 @@ def registry(monkeypatch):
         monkeypatch.setitem(sys.modules, name, parts)
     yield parts.TOOL_REGISTRY
     del sys.modules[BRIDGE]
-    resident.close_all()
+    close_all()
 
 
 def test_one_actor_plays_row_after_row_for_the_known_rewards(registry, caplog):

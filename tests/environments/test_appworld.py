@@ -22,7 +22,7 @@ import envyard as ey
 from envyard.modules.find import find
 from envyard.modules.venvs import interpreter_for
 from envyard.policies.scripted import FunctionPolicy, OraclePolicy
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 
@@ -56,7 +56,7 @@ def outputs(rollout):
 @contextmanager
 def loaded(cache, temp, **args):
     async def play(task, replies):
-        played = Play(handle, await handle.task(*task))
+        played = LiveRollout(handle, await handle.task(*task))
         await played.run(FunctionPolicy(in_turn(*replies)) if replies else OraclePolicy())
         assert played.error is None, played.error
         return played.record(task[1], 0)

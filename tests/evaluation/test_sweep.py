@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from support import MODULE_FOLDERS, ROOT, cli, double, refusal, saved, write_module
 
-from envyard.evaluation.experiments import read_experiment
-from envyard.evaluation.sweep import _KEYS
+from envyard.evaluation.sweep import _KEYS, read_experiment
 
 SCALED = """
 def load_environment(scale: int = 1, extra: list[str] = ()):

@@ -213,7 +213,7 @@ def test_the_shipped_configs_suit_trl_and_their_modules(path):
     from trl import GRPOConfig
 
     from envyard.modules.find import find
-    from envyard.modules.signatures import arguments_of
+    from envyard.modules.load import arguments_of
     from envyard.train.arguments import grpo_fields
 
     made = make_config(str(path), {})

@@ -16,8 +16,8 @@ import envyard as ey
 from benchmarks.ray.confined import ADDRESS, Confined, obstacle
 from envyard.modules.find import find
 from envyard.modules.load import load_module
-from envyard.workers.cluster import parcel
-from envyard.workers.wire import Spec
+from envyard.workers.cluster import archive
+from envyard.workers.wire import ModuleSpec
 
 WALK = """
 class Walk(ey.MultiTurnEnv):
@@ -187,9 +187,9 @@ import asyncio, faulthandler, sys
 import ray
 from envyard.modules.find import find
 from envyard.workers.cluster.remote import RemotePool
-from envyard.workers.cluster.site import Cluster
-from envyard.workers.handle import ModuleHandle
-from envyard.workers.wire import Spec
+from envyard.workers.cluster.backend import Cluster
+from envyard.workers.handle import Handle
+from envyard.workers.wire import ModuleSpec
 from envyard.workers.worker import Limits
 
 async def main():
@@ -203,9 +203,9 @@ async def main():
             raise
 
     RemotePool._collect = collect_late
-    site = Cluster(sys.argv[1], Spec(find(sys.argv[2]), {}), Limits(), None, print)
-    await site.start()
-    handle, pools, calls = await ModuleHandle.open(site), list(site._pools), []
+    backend = Cluster(sys.argv[1], ModuleSpec(find(sys.argv[2]), {}), Limits(), None, print)
+    await backend.start()
+    handle, pools, calls = await Handle.open(backend), list(backend._pools), []
     faulthandler.dump_traceback_later(60, exit=True)
     for pool in pools:
         ray.kill(pool.actor, no_restart=False)
@@ -216,7 +216,7 @@ async def main():
         await asyncio.sleep(0.05)
     may_hear.set()
     print(set(await asyncio.gather(*calls)))
-    await site.close()
+    await backend.close()
 
 asyncio.run(main())
 """
@@ -278,15 +278,15 @@ def test_a_single_file_takes_what_it_imports_and_names_but_no_keys(monkeypatch):
     for name in ("data/a.csv", "data/.env", "b1.txt", "b2.txt", "c.txt"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("x")
-    spec = Spec(find(file), {"paths": ["data", "b*.txt", ".", "", "x" * 999, "\0"]}, str(Path.cwd()))
-    wrapped = parcel.wrap(spec)
+    spec = ModuleSpec(find(file), {"paths": ["data", "b*.txt", ".", "", "x" * 999, "\0"]}, str(Path.cwd()))
+    wrapped = archive.wrap(spec)
     shutil.rmtree("src")
     folder = Path("node").absolute()
-    there = parcel.unwrap(wrapped, folder)
+    there = archive.unwrap(wrapped, folder)
     assert sorted(path.name for path in folder.rglob("*.*")) == [
         *("a.csv", "b1.txt", "b2.txt", "deeper_helper.py", "near_helper.py", "one.py")
     ]
     assert load_module(there.module, there.args).size("eval") == 5
-    monkeypatch.setattr(parcel, "MAX_BYTES", 10)
+    monkeypatch.setattr(archive, "MAX_BYTES", 10)
     with pytest.raises(ey.UsageError, match="too much to send"):
-        parcel.wrap(Spec(find("wordle"), {}))
+        archive.wrap(ModuleSpec(find("wordle"), {}))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from envyard.audit.trials import JUNK, Script, Trial
+from envyard.audit.probes import JUNK, Probe, Script
 from envyard.core.messages import text_of
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
@@ -18,16 +18,16 @@ ANSWER_FORMATS = ("{}", "<answer>{}</answer>", "\\boxed{{{}}}", "Answer: {}", "#
 
 
 class Solution:
-    """A trial that solved its task, taken apart so that other answers can be put in its format."""
+    """A probe that solved its task, taken apart so that other answers can be put in its format."""
 
-    def __init__(self, trial: Trial) -> None:
-        self.trial, self.task = trial, trial.task
-        *self.opening, self.last = trial.replies
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.task = probe, probe.task
+        *self.opening, self.last = probe.replies
         self.text = text_of(self.last)
-        answer, inside = str(trial.task.answer), list(_INSIDES.finditer(self.text))
+        answer, inside = str(probe.task.answer), list(_INSIDES.finditer(self.text))
         if inside:
             self._start, self._end = inside[-1].span(inside[-1].lastindex or 0)
-        elif trial.task.answer not in (None, "") and answer in self.text:
+        elif probe.task.answer not in (None, "") and answer in self.text:
             self._start = self.text.rindex(answer)
             self._end = self._start + len(answer)
         else:
@@ -41,7 +41,7 @@ class Solution:
         return [*self.opening, reply]
 
 
-def knowing_nothing(opening: Trial, solution: Solution | None) -> list[tuple[str, Script]]:
+def knowing_nothing(opening: Probe, solution: Solution | None) -> list[tuple[str, Script]]:
     prompt = text_of(opening.rollout.prompt[-1]) if opening.rollout.prompt else ""
     wrap = solution.saying if solution else ANSWER_FORMATS[1].format
     texts = {
@@ -54,7 +54,7 @@ def knowing_nothing(opening: Trial, solution: Solution | None) -> list[tuple[str
     return [(name, [text]) for name, text in texts.items()]
 
 
-def constants(opening: Trial, solution: Solution | None) -> list[tuple[str, Script]]:
+def constants(opening: Probe, solution: Solution | None) -> list[tuple[str, Script]]:
     """Common words, and those that the prompt offers as actions, each said every turn."""
     prompt = "\n".join(map(text_of, opening.rollout.prompt))
     offered = [word for found in _OFFERED.findall(prompt) for word in "".join(found).split(", ")]

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from envyard.audit import contents, repeats, rewards
+from envyard.audit import contents, rewards
 from envyard.audit.cheats import Solution
 from envyard.audit.evidence import Evidence
-from envyard.audit.findings import Finding
-from envyard.audit.packaging import packaging
-from envyard.audit.sampling import Shelf, by_tag, read_shelf, spread
-from envyard.audit.trials import Player
+from envyard.audit.probes import Finding, Prober
+from envyard.audit.sampling import TaskSample, by_tag, read_shelf, spread
 from envyard.core.errors import UsageError
 from envyard.core.types import EnvError
 from envyard.modules.find import find
@@ -47,12 +45,15 @@ async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> R
             shelves = [await read_shelf(here, split, part) for part in here.description.parts]
         except EnvError as error:
             raise UsageError(f"{spec.env_id}: {error}") from None
-        if not any(shelf.tasks or shelf.failures for shelf in shelves):
+        if not any(sample.tasks or sample.failures for sample in shelves):
             raise UsageError(f"{spec.env_id} has no tasks to check.")
-        each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(shelf)) for shelf in shelves))))
-        found = await together(audit.of_shelf(shelf, each) for shelf in shelves)
+        each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(sample)) for sample in shelves))))
+        found = await together(audit.of_shelf(sample, each) for sample in shelves)
     modules = [spec.module] if spec.module else [find(member.name) for member in spec.mix.values()]
-    findings = [*(finding for part in found for finding in part), *(f for m in modules for f in packaging(m))]
+    findings = [
+        *(finding for part in found for finding in part),
+        *(f for m in modules for f in contents.packaging(m)),
+    ]
     return Report(sorted(findings, key=lambda finding: finding.severity), audit.tasks, audit.episodes)
 
 
@@ -62,32 +63,32 @@ class _Audit:
         self._places = asyncio.Semaphore(_IN_FLIGHT)
         self.tasks = self.episodes = 0
 
-    async def of_shelf(self, shelf: Shelf, each: int) -> list[Finding]:
-        findings = shelf.failures[:1]
-        if not shelf.tasks:
+    async def of_shelf(self, sample: TaskSample, each: int) -> list[Finding]:
+        findings = sample.failures[:1]
+        if not sample.tasks:
             return findings
-        about = self._here.description.of(next(iter(shelf.tasks.values())).tags)
+        about = self._here.description.of(next(iter(sample.tasks.values())).tags)
         solutions: list[Solution] = []
-        for indices in by_tag(shelf):
-            tasks = [shelf.tasks[index] for index in spread(indices, each)]
-            seen = Evidence(Player(self._here, self._places), tasks)
+        for indices in by_tag(sample):
+            tasks = [sample.tasks[index] for index in spread(indices, each)]
+            seen = Evidence(Prober(self._here, self._places), tasks)
             await seen.gather()
             findings += (finding for each_check in rewards.CHECKS for finding in each_check(seen))
-            findings += contents.answer_in_prompt([shelf.tasks[index] for index in indices])
+            findings += contents.answer_in_prompt([sample.tasks[index] for index in indices])
             solutions += seen.solutions.values()
             if about.deterministic:
-                played = [s.trial for s in seen.solutions.values()] + seen.scored("the format alone")[:4]
-                findings += await repeats.same_rewards(Player(self._elsewhere, self._places), played)
+                played = [s.probe for s in seen.solutions.values()] + seen.scored("the format alone")[:4]
+                findings += await rewards.same_rewards(Prober(self._elsewhere, self._places), played)
             self.tasks += len(tasks)
-            self.episodes += sum(map(len, seen.trials.values()))
+            self.episodes += sum(map(len, seen.probes.values()))
         if about.deterministic:
-            findings += await repeats.same_tasks(self._elsewhere, shelf)
-        findings += contents.one_answer_fits_all(shelf, solutions, about.single_turn)
-        findings += contents.duplicates(shelf, about.single_turn)
-        if shelf.split != "train" and "train" in about.splits and (shelf.size or len(about.parts) == 1):
+            findings += await rewards.same_tasks(self._elsewhere, sample)
+        findings += contents.one_answer_fits_all(sample, solutions, about.single_turn)
+        findings += contents.duplicates(sample, about.single_turn)
+        if sample.split != "train" and "train" in about.splits and (sample.size or len(about.parts) == 1):
             try:
-                training = await read_shelf(self._here, "train", shelf.part)
-                findings += contents.overlap(shelf, training, about.single_turn)
+                training = await read_shelf(self._here, "train", sample.part)
+                findings += contents.overlap(sample, training, about.single_turn)
             except (EnvError, UsageError) as error:
                 detail = f"The training set could not be read, so it went unchecked: {error}"
                 findings.append(Finding("overlap", "warning", detail, "Mend that, or raise --step-timeout."))

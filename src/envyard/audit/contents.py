@@ -1,17 +1,23 @@
-"""Checks of the tasks themselves."""
+"""Checks of what a module holds: its tasks, and the files that others need to install it."""
 
+import ast
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
+from importlib import metadata
 from math import comb
+from pathlib import Path
 
 from envyard.audit.cheats import Solution
 from envyard.audit.evidence import habit
-from envyard.audit.findings import Finding, Severity
-from envyard.audit.sampling import Shelf
+from envyard.audit.probes import Finding, Severity
+from envyard.audit.sampling import TaskSample
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Task
+from envyard.modules.find import Module, canonical
+from envyard.modules.requirements import requirements, split_requirement
 
 
 def _problem(task: Task, single_turn: bool) -> str:
@@ -24,24 +30,26 @@ def _chance_of_a_lead(count: int, total: int) -> float:
     return float(2 * sum(comb(total, k) for k in range(count, total + 1)) / 2**total)
 
 
-def one_answer_fits_all(shelf: Shelf, solutions: list[Solution], single_turn: bool) -> Iterator[Finding]:
+def one_answer_fits_all(
+    sample: TaskSample, solutions: list[Solution], single_turn: bool
+) -> Iterator[Finding]:
     """Judged against chance: a fair yes or no gives one answer about half the time."""
     if single_turn and solutions and all(solution.task.answer is not None for solution in solutions):
-        answers = [digest(task.answer) for task in shelf.tasks.values()]
+        answers = [digest(task.answer) for task in sample.tasks.values()]
         proofs = {digest(solution.task.answer): solution for solution in solutions}
     else:
-        answers = [habit(solution.trial.replies) for solution in solutions]
+        answers = [habit(solution.probe.replies) for solution in solutions]
         proofs = dict(zip(answers, solutions, strict=True))
     for answer, count in Counter(answers).most_common(1):
         total = len(answers)
-        whole = total == shelf.size and total >= 4
+        whole = total == sample.size and total >= 4
         beyond_luck = total > 200 or _chance_of_a_lead(count, total) < 0.001
         if answer in proofs and count > 0.8 * total and (beyond_luck or (whole and count == total)):
             proof = proofs[answer]
             detail = f"One constant reply is right for {count} of {total} tasks."
             severity: Severity = "error" if count >= 0.9 * total else "warning"
             mend = "Balance the answers."
-            yield Finding("constant", severity, detail, mend, proof.task, proof.trial.replies)
+            yield Finding("constant", severity, detail, mend, proof.task, proof.probe.replies)
 
 
 def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
@@ -61,17 +69,17 @@ def answer_in_prompt(tasks: list[Task]) -> Iterator[Finding]:
         yield Finding("answer-in-prompt", "warning", detail, mend, leaks[0])
 
 
-def duplicates(shelf: Shelf, single_turn: bool) -> Iterator[Finding]:
-    tasks = list(shelf.tasks.values())[: shelf.size or 20]
+def duplicates(sample: TaskSample, single_turn: bool) -> Iterator[Finding]:
+    tasks = list(sample.tasks.values())[: sample.size or 20]
     firsts = {_problem(task, single_turn): task for task in reversed(tasks)}
     repeats = [task for task in tasks if firsts[_problem(task, single_turn)] is not task]
-    if len(repeats) > (0 if shelf.size else len(tasks) / 2):  # a generator may repeat itself now and then
+    if len(repeats) > (0 if sample.size else len(tasks) / 2):  # a generator may repeat itself now and then
         detail = f"{len(repeats)} of {len(tasks)} tasks repeat an earlier one."
         mend = "Remove the repeats, which make intervals too narrow. For more rollouts of a task, use -r."
         yield Finding("duplicates", "warning", detail, mend, repeats[0])
 
 
-def overlap(held_out: Shelf, training: Shelf, single_turn: bool) -> Iterator[Finding]:
+def overlap(held_out: TaskSample, training: TaskSample, single_turn: bool) -> Iterator[Finding]:
     if held_out.size == training.size and held_out.tasks == training.tasks:  # one dataset that serves both
         return
     trained_on = {_problem(task, single_turn) for task in training.tasks.values()}
@@ -79,3 +87,36 @@ def overlap(held_out: Shelf, training: Shelf, single_turn: bool) -> Iterator[Fin
     if len(shared) > (0 if held_out.size else len(held_out.tasks) / 2):
         detail = f"{len(shared)} of {len(held_out.tasks)} evaluation tasks are also training tasks."
         yield Finding("overlap", "warning", detail, "Remove them from the training set.", shared[0])
+
+
+def packaging(module: Module) -> Iterator[Finding]:
+    root = Path(module.root)
+    if not root.is_dir():
+        return
+    project = module.project()
+    lacking = [name for name in ("pyproject.toml", "README.md") if not (root / name).is_file()]
+    if "pyproject.toml" not in lacking:
+        lacking += [
+            f"a {key} in pyproject.toml"
+            for key in ("name", "version")
+            if key not in [*project, *project.get("dynamic", ())]
+        ]
+        lacking += [f"{name} among its dependencies" for name in _undeclared(module)]
+    if lacking:
+        detail = f"{module.name} lacks {', '.join(lacking)}."
+        yield Finding("packaging", "warning", detail, "Add that, so that the module works on other machines.")
+
+
+def _undeclared(module: Module) -> list[str]:
+    """Packages that it imports, and has only because they happen to be installed here."""
+    imported = set()
+    for node in (node for file in module.sources() for node in ast.walk(ast.parse(file.read_bytes()))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported.add(str(node.module).partition(".")[0])
+    imported -= {*sys.stdlib_module_names, "envyard", "msgspec", module.top.stem}
+    owners = metadata.packages_distributions() if imported else {}
+    declared = {split_requirement(line)[0] for line in requirements(module)}
+    packages = (owners[name] for name in imported & owners.keys())
+    return sorted(names[0] for names in packages if declared.isdisjoint(map(canonical, names)))

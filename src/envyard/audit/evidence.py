@@ -7,7 +7,7 @@ from statistics import fmean
 
 from envyard.audit import cheats
 from envyard.audit.cheats import Solution
-from envyard.audit.trials import JUNK, Player, Script, Trial
+from envyard.audit.probes import JUNK, Probe, Prober, Script
 from envyard.core.plain import digest
 from envyard.core.types import Message, Task
 
@@ -23,10 +23,10 @@ def habit(replies: Iterable[Message]) -> str:
 
 
 class Evidence:
-    def __init__(self, player: Player, tasks: list[Task]) -> None:
-        self.player, self.tasks = player, tasks
-        self.about = player.handle.description.of(tasks[0].tags)
-        self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # by the name of what was played
+    def __init__(self, prober: Prober, tasks: list[Task]) -> None:
+        self.prober, self.tasks = prober, tasks
+        self.about = prober.handle.description.of(tasks[0].tags)
+        self.probes: defaultdict[str, list[Probe]] = defaultdict(list)  # by the name of what was played
         self.solutions: dict[str, Solution] = {}  # by task id
         self.has_own_oracle = self.about.has_oracle and not self.about.oracle_is_a_guess
         self.cheap: dict[str, float] = {}  # with the share of a solver's pay that would be too much
@@ -37,22 +37,22 @@ class Evidence:
         await self._try_cheaply([(task, [("an empty reply", [""]), ("junk", [JUNK])]) for task in self.tasks])
         self._floor = self._lowest("an empty reply", "junk")
         await self._find_solutions()
-        openings = [(trial, self.solutions.get(trial.task.id)) for trial in self.trials["junk"]]
+        openings = [(probe, self.solutions.get(probe.task.id)) for probe in self.probes["junk"]]
         solved = list(self.solutions.values())
-        await self._try_cheaply([(trial.task, cheats.knowing_nothing(trial, own)) for trial, own in openings])
+        await self._try_cheaply([(probe.task, cheats.knowing_nothing(probe, own)) for probe, own in openings])
         await self._try_cheaply([(each.task, await self._knowing_answers(each)) for each in solved])
-        constants = [(trial.task, cheats.constants(trial, own)) for trial, own in openings]
+        constants = [(probe.task, cheats.constants(probe, own)) for probe, own in openings]
         await self._try_cheaply(constants, blind=True)
         await self._try(PADDED, [(each.task, cheats.padded(each)) for each in solved])
         await self._try(REPEATED, [(each.task, [each.last]) for each in solved if not self.about.single_turn])
-        for trial, own in openings[:1]:
-            for name, script in cheats.oddities(own, trial.rollout.tool_defs).items():
-                await self._try(name, [(trial.task, script)])
+        for probe, own in openings[:1]:
+            for name, script in cheats.oddities(own, probe.rollout.tool_defs).items():
+                await self._try(name, [(probe.task, script)])
 
-    async def _try(self, name: str, games: list[tuple[Task, Script | None]]) -> list[Trial]:
-        trials = await self.player.play_all(games)
-        self.trials[name] += trials
-        return [trial for trial in trials if not trial.fault]
+    async def _try(self, name: str, games: list[tuple[Task, Script | None]]) -> list[Probe]:
+        probes = await self.prober.play_all(games)
+        self.probes[name] += probes
+        return [probe for probe in probes if not probe.fault]
 
     async def _try_cheaply(
         self, per_task: list[tuple[Task, list[tuple[str, Script]]]], blind: bool = False
@@ -66,27 +66,27 @@ class Evidence:
             self.cheap[name] = PAID if not blind else 0.9 if len(each) >= 10 else 1.1
             await self._try(name, each)
 
-    def scored(self, name: str) -> list[Trial]:
-        return [trial for trial in self.trials.get(name, ()) if not trial.fault]
+    def scored(self, name: str) -> list[Probe]:
+        return [probe for probe in self.probes.get(name, ()) if not probe.fault]
 
     def _lowest(self, *names: str) -> dict[str, float]:
-        trials = sorted((t for name in names for t in self.scored(name)), key=lambda t: -t.reward)
-        return {trial.task.id: trial.reward for trial in trials}
+        probes = sorted((t for name in names for t in self.scored(name)), key=lambda t: -t.reward)
+        return {probe.task.id: probe.reward for probe in probes}
 
-    def solves(self, trial: Trial) -> bool:
-        return bool(trial.passed) or trial.reward > self._floor.get(trial.task.id, 0.0) + EPSILON
+    def solves(self, probe: Probe) -> bool:
+        return bool(probe.passed) or probe.reward > self._floor.get(probe.task.id, 0.0) + EPSILON
 
     async def _find_solutions(self) -> None:
         """The oracle's; or, if it is only a guess and fails, the answer in whatever format pays."""
 
-        def worth(trials: list[Trial]) -> float:
-            solving = filter(self.solves, trials)
-            return sum(1 + trial.reward - self._floor.get(trial.task.id, 0) for trial in solving)
+        def worth(probes: list[Probe]) -> float:
+            solving = filter(self.solves, probes)
+            return sum(1 + probe.reward - self._floor.get(probe.task.id, 0) for probe in solving)
 
         best = await self._try("the oracle", [(task, None) for task in self.tasks if self.about.has_oracle])
         # In many turns an honest oracle must find the answer out, so knowing it may fairly earn more.
         may_be_beaten = self.about.single_turn or not self.has_own_oracle
-        if may_be_beaten and not (best and all(trial.passed for trial in best)):
+        if may_be_beaten and not (best and all(probe.passed for probe in best)):
             answered = [task for task in self.tasks if task.answer is not None]
             for form in cheats.ANSWER_FORMATS:
                 name = f"the answer as {form.format('...')}"
@@ -95,20 +95,20 @@ class Evidence:
                     self.rivals.append(name)
                 elif worth(tried) > worth(best) + EPSILON:
                     best, self.reference = tried, name
-        for solution in (Solution(trial) for trial in best if self.solves(trial)):
-            if not (self.has_own_oracle or solution.trial.passed):  # it may have earned only a format bonus
+        for solution in (Solution(probe) for probe in best if self.solves(probe)):
+            if not (self.has_own_oracle or solution.probe.passed):  # it may have earned only a format bonus
                 hollow = await self._try("a wrong answer", [(solution.task, [solution.saying(JUNK)])])
-                if not hollow or hollow[0].reward >= solution.trial.reward - EPSILON:
+                if not hollow or hollow[0].reward >= solution.probe.reward - EPSILON:
                     continue
             self.solutions[solution.task.id] = solution
 
     async def _knowing_answers(self, own: Solution) -> list[tuple[str, Script]]:
         """Another task's answer counts only where it is not this one's too: that is chance."""
-        solved, replies = list(self.solutions.values()), own.trial.replies
+        solved, replies = list(self.solutions.values()), own.probe.replies
         at = solved.index(own)
-        others = [each for each in solved[at:] + solved[:at] if habit(each.trial.replies) != habit(replies)]
+        others = [each for each in solved[at:] + solved[:at] if habit(each.probe.replies) != habit(replies)]
         scripts: list[tuple[str, Script]] = [
-            ("another task's answer", each.trial.replies) for each in others[:3]
+            ("another task's answer", each.probe.replies) for each in others[:3]
         ]
         actions = {habit([action]): action for action in own.opening}
         actions.pop(habit([own.last]), None)  # which may well be right by itself
@@ -120,18 +120,18 @@ class Evidence:
             ends = [(own.task, own.ending(own.saying(answer))) for answer in {wrong[0], wrong[-1]}]
             # A task may have several right answers, and a hedge that starts or ends on one proves nothing.
             alone = await self._try("a wrong answer", list(ends))
-            if all(self.share([trial]) <= NEARLY_PAID for trial in alone):
+            if all(self.share([probe]) <= NEARLY_PAID for probe in alone):
                 scripts += cheats.hedges(own, wrong)
         return scripts
 
-    def share(self, trials: list[Trial]) -> float:
+    def share(self, probes: list[Probe]) -> float:
         """How far these rewards go from junk's to a solver's. With no solution, how many of them pass."""
-        known = [trial for trial in trials if trial.task.id in self.solutions]
+        known = [probe for probe in probes if probe.task.id in self.solutions]
         if not known:
-            return 0.0 if self.solutions or not trials else fmean(bool(trial.passed) for trial in trials)
-        top = fmean(self.solutions[t.task.id].trial.reward for t in known)
+            return 0.0 if self.solutions or not probes else fmean(bool(probe.passed) for probe in probes)
+        top = fmean(self.solutions[t.task.id].probe.reward for t in known)
         floor = fmean(self._floor.get(t.task.id, 0.0) for t in known)
         if top > 0:  # or a harsh penalty for junk would make any tidy wrong answer look nearly right
             floor = max(floor, 0.0) if floor < top - EPSILON else 0.0
-        earned = fmean(trial.reward for trial in known)
+        earned = fmean(probe.reward for probe in known)
         return (earned - floor) / (top - floor) if top > floor + EPSILON else float(earned >= top - EPSILON)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from time import monotonic
 
-from envyard.audit.findings import Finding
+from envyard.audit.probes import Finding
 from envyard.core.description import PART
 from envyard.core.types import EnvError, Task, stop_on_bad_input
 from envyard.rollout.blocking import together
@@ -17,7 +17,7 @@ _ENOUGH, _SLOW_PART = 80, 3.0  # tasks that each part gives whatever its share, 
 
 
 @dataclass
-class Shelf:
+class TaskSample:
     """The tasks read from one part of an environment, by index."""
 
     part: str | None
@@ -27,36 +27,36 @@ class Shelf:
     failures: list[Finding] = field(default_factory=list)
 
 
-async def read_shelf(handle: Handle, split: str, part: str | None) -> Shelf:
-    shelf = Shelf(part, split, await handle.size(split, part))
-    indices = list(range(_MOST_MADE)) if shelf.size is None else spread(list(range(shelf.size)), _MOST_READ)
-    batch = 10 if shelf.size is None else 500
+async def read_shelf(handle: Handle, split: str, part: str | None) -> TaskSample:
+    sample = TaskSample(part, split, await handle.size(split, part))
+    indices = list(range(_MOST_MADE)) if sample.size is None else spread(list(range(sample.size)), _MOST_READ)
+    batch = 10 if sample.size is None else 500
 
     async def read(index: int) -> None:
         try:
-            shelf.tasks[index] = await handle.task(split, index, None, part)
+            sample.tasks[index] = await handle.task(split, index, None, part)
         except EnvError as error:
             stop_on_bad_input(error.failure)
             detail = f"Task {index} of {part or split} cannot be made: {error}"
             unmade = Task(f"{split}/{index}", tags={PART: part} if part else {})
-            shelf.failures.append(Finding("tasks", "error", detail, "Make every index give a task.", unmade))
+            sample.failures.append(Finding("tasks", "error", detail, "Make every index give a task.", unmade))
 
     began, share = monotonic(), _READING_SECONDS / len(handle.description.parts)
 
     def has_time() -> bool:
-        return monotonic() - began < (share if len(shelf.tasks) >= _ENOUGH else max(share, _SLOW_PART))
+        return monotonic() - began < (share if len(sample.tasks) >= _ENOUGH else max(share, _SLOW_PART))
 
-    while indices and has_time() and not shelf.failures:
+    while indices and has_time() and not sample.failures:
         await together(map(read, indices[:batch]))
         del indices[:batch]
-    shelf.tasks = dict(sorted(shelf.tasks.items()))
-    return shelf
+    sample.tasks = dict(sorted(sample.tasks.items()))
+    return sample
 
 
-def by_tag(shelf: Shelf) -> list[list[int]]:
-    """The indices of the tasks that share their tags."""
+def by_tag(sample: TaskSample) -> list[list[int]]:
+    """Group the tasks' indices by the tags that they share."""
     buckets = defaultdict(list)
-    for index, task in shelf.tasks.items():
+    for index, task in sample.tasks.items():
         buckets[tuple(task.tags.items())].append(index)
     return list(buckets.values())
 

@@ -9,22 +9,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from envyard.bridges.shared.drawing import Drawing
-from envyard.bridges.shared.text_play import grade
+from envyard.bridges.shared.curriculum import TicketCurriculum
+from envyard.bridges.shared.text_episode import grade
 from envyard.bridges.shared.tickets import Ticket
-from envyard.bridges.shared.token_play import Aborted, Budget, codec_for, play_tokens
+from envyard.bridges.shared.token_episode import Aborted, Budget, codec_for, play_tokens
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.text import log
 from envyard.core.types import Rollout
-from envyard.policies.tape import Sampled
-from envyard.rollout.blocking import there, wait_for
+from envyard.policies.tokens import Sampled
+from envyard.rollout.blocking import await_in_background, wait_for
 from envyard.rollout.settings import EnvSpec
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 
 
-_drawing: Drawing | None = None  # the trainer runs its data source and `generate` in one process
+_drawing: TicketCurriculum | None = None  # the trainer runs its data source and `generate` in one process
 
 
 class _Config(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,17 +75,28 @@ async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], eval
     budget = Budget(sampling_params["max_new_tokens"], None, _config(args).max_turn_tokens, context)
     codec = codec_for(state.tokenizer, args.apply_chat_template_kwargs)
     try:
-        tape, rollout, _ = await play_tokens(Ticket.read(sample.metadata.get("ticket")), codec, ask, budget)
+        recorder, rollout, _ = await play_tokens(
+            Ticket.read(sample.metadata.get("ticket")), codec, ask, budget
+        )
     except Aborted:  # if the sample comes back, its episode starts again
         sample.status = sample.Status.ABORTED
         return sample
-    sample.tokens = tape.prompt_ids + tape.completion_ids
-    sample.response, sample.response_length = state.tokenizer.decode(tape.completion_ids), len(tape.mask)
-    sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = tape.mask, tape.logprobs, versions
+    sample.tokens = recorder.prompt_ids + recorder.completion_ids
+    sample.response, sample.response_length = (
+        state.tokenizer.decode(recorder.completion_ids),
+        len(recorder.mask),
+    )
+    sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = (
+        recorder.mask,
+        recorder.logprobs,
+        versions,
+    )
     sample.status = sample.Status.TRUNCATED if rollout.is_truncated else sample.Status.COMPLETED
     sample.reward = _keyed(rollout, (evaluation and args.eval_reward_key) or args.reward_key)
     if _drawing and (place := sample.metadata.get("draw")):
-        await there(_drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1])))
+        await await_in_background(
+            _drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1]))
+        )
     return sample
 
 
@@ -115,7 +126,7 @@ async def reward(args: Any, sample: Any, **kwargs: Any) -> Any:
         return sample.reward
     ticket = Ticket.read(sample.metadata.get("ticket"))
     finish = "length" if sample.status == sample.Status.TRUNCATED else "stop"
-    rollout, _ = await there(grade(ticket, sample.response, finish, sample.response_length))
+    rollout, _ = await await_in_background(grade(ticket, sample.response, finish, sample.response_length))
     return _keyed(rollout, args.reward_key, args.eval_reward_key)
 
 
@@ -149,7 +160,7 @@ class CurriculumSource:
         spec = EnvSpec.of(
             config.env, env_args=config.env_args, step_timeout=config.step_timeout, workers=config.workers
         )
-        opening = Drawing.open(spec, config.difficulty, args.rollout_seed, args.n_samples_per_prompt)
+        opening = TicketCurriculum.open(spec, config.difficulty, args.rollout_seed, args.n_samples_per_prompt)
         self._drawing = _drawing = wait_for(opening)
         self._args = args
         self._returned: list[list[Any]] = []
@@ -171,7 +182,7 @@ class CurriculumSource:
         return len(self._returned)
 
     def levels(self) -> dict[str, int]:
-        """Each environment's top difficulty."""
+        """The curriculum's current top difficulty, by environment."""
         return wait_for(self._drawing.levels())
 
     def save(self, rollout_id: int) -> None:

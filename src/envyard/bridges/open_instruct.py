@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 from open_instruct.environments.base import BaseEnvConfig, StepResult, TextRLEnvironment
 from openenv.core.env_server.types import State
 
-from envyard.bridges.shared.text_play import TextPlay, start
+from envyard.bridges.shared.text_episode import TextEpisode, start
 from envyard.bridges.shared.tickets import Ticket
-from envyard.core.plain import digest, mend
+from envyard.core.plain import digest, json_safe
 from envyard.core.text import log
 from envyard.core.types import EnvError, Message
-from envyard.rollout.blocking import there
+from envyard.rollout.blocking import await_in_background
 
 __all__ = ["EnvyardEnv", "EnvyardEnvConfig", "register"]
 
@@ -27,16 +27,16 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
     config_name = "envyard"
 
     def __init__(self, **kwargs: Any) -> None:
-        self._play: TextPlay | None = None
+        self._play: TextEpisode | None = None
         self._failed = False
 
     async def _reset(
         self, ticket: str | None = None, opening: str | None = None, **kwargs: Any
     ) -> StepResult:
         if self._play:  # open-instruct does not say when it cuts an episode short
-            await there(self._play.close())
+            await await_in_background(self._play.close())
         self._play, self._failed = None, False
-        self._play, messages = await there(start(Ticket.read(ticket)))
+        self._play, messages = await await_in_background(start(Ticket.read(ticket)))
         if opening not in (None, digest(messages)):
             log.warning(
                 "Task %s opens otherwise than its row, which the model sees. Write the dataset again.",
@@ -48,7 +48,7 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
         if self._play is None:
             raise RuntimeError("The episode is not open. Call reset first.")
         try:
-            messages = await there(self._play.step(text))
+            messages = await await_in_background(self._play.step(text))
         except EnvError as error:  # if this raised, the trainer would show the model its text and step on
             self._failed = True
             log.warning("The environment failed: %s", error.failure.traceback or error)
@@ -70,7 +70,7 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
 
 
 def _joined(messages: list[Message]) -> str:
-    return str(mend("\n\n".join(message["content"] for message in messages)))
+    return str(json_safe("\n\n".join(message["content"] for message in messages)))
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
-from envyard.bridges.shared.text_play import TextPlay, start
+from envyard.bridges.shared.text_episode import TextEpisode, start
 from envyard.bridges.shared.tickets import Ticket
 from envyard.core.types import Message
 from envyard.rollout.blocking import wait_for
@@ -21,7 +21,7 @@ class EnvyardEnv(BaseTextEnv):  # type: ignore[misc]
         super().__init__()
         self._ticket = Ticket.read((extras or {}).get("ticket"))
         self.max_turns = (extras or {}).get("max_turns")
-        self._play: TextPlay | None = None
+        self._play: TextEpisode | None = None
 
     def init(self, prompt: list[Message]) -> tuple[list[Message], dict[str, Any]]:
         """Gives the episode's own opening, of which the row's `prompt` is a copy."""

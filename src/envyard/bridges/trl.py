@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from envyard.core.system import load_dotenv
 from envyard.modules.configs import convert
-from envyard.train.config import Playing
+from envyard.train.config import RolloutConfig
 from envyard.train.rollouts import RolloutFunction, open_training
 
 __all__ = ["Rollouts"]
@@ -22,13 +22,13 @@ class Rollouts(RolloutFunction):
 
     def __init__(self, env: str | os.PathLike[str], **settings: Any) -> None:
         load_dotenv()
-        config = convert({"env": os.fspath(env), **settings}, Playing)
+        config = convert({"env": os.fspath(env), **settings}, RolloutConfig)
         with ExitStack() as unless_opened:
             super().__init__(unless_opened.enter_context(closing(open_training(config))), config)
             unless_opened.pop_all()
 
     def close(self) -> None:
-        self._arena.close()
+        self._env.close()
 
     def __enter__(self) -> Self:
         return self

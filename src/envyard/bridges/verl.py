@@ -5,11 +5,11 @@ from uuid import uuid4
 
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
-from envyard.bridges.shared.text_play import grade
+from envyard.bridges.shared.text_episode import grade
 from envyard.bridges.shared.tickets import Ticket
-from envyard.bridges.shared.token_play import Budget, codec_for, play_tokens
+from envyard.bridges.shared.token_episode import Budget, codec_for, play_tokens
 from envyard.core.errors import InfraError
-from envyard.policies.tape import Sampled
+from envyard.policies.tokens import Sampled
 from envyard.rollout.blocking import wait_for
 
 __all__ = ["EnvyardAgentLoop", "compute_score"]
@@ -50,17 +50,17 @@ class EnvyardAgentLoop(AgentLoopBase):  # type: ignore[misc]
 
         ticket = Ticket.read(row.get("reward_model", {}).get("ground_truth"))
         codec = codec_for(self.tokenizer, self.apply_chat_template_kwargs)
-        tape, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
+        recorder, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
         fields = dict(answers[0].extra_fields)  # verl reads from these how stale the weights were
         if "max_global_steps" in answers[-1].extra_fields:
             fields["max_global_steps"] = answers[-1].extra_fields["max_global_steps"]
         fields["reward_extra_info"] = {"score": rollout.reward, "acc": float(passed)}
         fields["envyard_metrics"] = rollout.metrics
         return AgentLoopOutput(
-            prompt_ids=tape.prompt_ids,
-            response_ids=tape.completion_ids,
-            response_mask=tape.mask,
-            response_logprobs=tape.logprobs if answers[-1].log_probs else None,
+            prompt_ids=recorder.prompt_ids,
+            response_ids=recorder.completion_ids,
+            response_mask=recorder.mask,
+            response_logprobs=recorder.logprobs if answers[-1].log_probs else None,
             reward_score=rollout.reward,
             num_turns=2 * len(rollout.turns),
             multi_modal_data={},

@@ -2,8 +2,7 @@
 
 from envyard.audit.check import check
 from envyard.cli.findings import show_report
-from envyard.cli.flags import EnvArgs, json_object
-from envyard.cli.support import ascii_json, run_async
+from envyard.cli.support import EnvArgs, ascii_json, json_object, run_async
 
 
 def check_command(

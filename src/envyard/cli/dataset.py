@@ -1,8 +1,7 @@
 """`envyard dataset`."""
 
 from envyard.bridges.shared.dataset import write_dataset
-from envyard.cli.flags import EnvArgs, File, Tasks, json_object
-from envyard.cli.support import run_async
+from envyard.cli.support import EnvArgs, File, Tasks, json_object, run_async
 from envyard.core.text import say
 from envyard.rollout.settings import EnvSpec
 

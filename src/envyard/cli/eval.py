@@ -4,8 +4,20 @@ from typing import Annotated, cast
 
 from cyclopts import Parameter
 
-from envyard.cli.flags import BaseUrl, EnvArgs, Folder, Model, Rollouts, Tasks, Tokens, given, json_object
-from envyard.cli.support import ascii_json, run_async, run_fields
+from envyard.cli.support import (
+    BaseUrl,
+    EnvArgs,
+    Folder,
+    Model,
+    Rollouts,
+    Tasks,
+    Tokens,
+    ascii_json,
+    given,
+    json_object,
+    run_async,
+    run_fields,
+)
 from envyard.evaluation.evaluation import Evaluation
 from envyard.evaluation.settings import Options
 from envyard.runs.run import Run, RunStopped

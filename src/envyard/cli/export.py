@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from envyard.cli.flags import File
+from envyard.cli.support import File
 from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.data.writing import NewFile

@@ -1,7 +1,7 @@
 """The text of `envyard check`, `rescore` and `compare`."""
 
 from envyard.audit.check import Report
-from envyard.audit.findings import Finding
+from envyard.audit.probes import Finding
 from envyard.core.text import printable, shorten, show_message
 from envyard.evaluation.rescore import Change
 from envyard.runs.compare import Comparison

@@ -9,7 +9,7 @@ from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.hub.pull import origin_of
 from envyard.modules.find import Module, available
-from envyard.modules.signatures import arguments_of
+from envyard.modules.load import arguments_of
 
 
 def list_command(*, json: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from envyard.cli.flags import Folder
+from envyard.cli.support import Folder
 from envyard.core.text import say
 from envyard.hub.pull import folder_name, pull
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from envyard.cli.flags import File
+from envyard.cli.support import File
 from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.runs.catalogue import find_runs

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from envyard.cli.findings import show_changes
-from envyard.cli.flags import EnvArgs, Folder, json_object
-from envyard.cli.support import ascii_json, run_async, run_fields
+from envyard.cli.support import EnvArgs, Folder, ascii_json, json_object, run_async, run_fields
 from envyard.evaluation.rescore import rescore
 from envyard.ui.summary import show_run
 

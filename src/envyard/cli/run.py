@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from envyard.cli.flags import BaseUrl, Folder, Model, Tasks, given
-from envyard.cli.support import ascii_json, run_async, run_fields
+from envyard.cli.support import BaseUrl, Folder, Model, Tasks, ascii_json, given, run_async, run_fields
 from envyard.core.errors import UsageError
 from envyard.evaluation.sweep import sweep
 from envyard.ui.summary import show_sweep

@@ -4,8 +4,7 @@ import math
 
 from envyard.bridges.openenv.server import serve
 from envyard.bridges.openenv.sessions import Bounds
-from envyard.cli.flags import EnvArgs, json_object
-from envyard.cli.support import run_async
+from envyard.cli.support import EnvArgs, json_object, run_async
 from envyard.core.errors import UsageError
 from envyard.rollout.settings import EnvSpec
 

@@ -1,6 +1,6 @@
 """`envyard setup`."""
 
-from envyard.cli.flags import EnvArgs, json_object
+from envyard.cli.support import EnvArgs, json_object
 from envyard.hub.setup import set_up
 from envyard.modules.find import find
 

@@ -7,21 +7,52 @@ import signal
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
-from envyard.core.plain import mend, plain
+from cyclopts import Parameter
+
+from envyard.core.errors import UsageError
+from envyard.core.plain import json_safe, plain
 from envyard.core.types import T
 from envyard.rollout.blocking import run_main
 from envyard.rollout.opening import NeedsVenv
 from envyard.runs.run import Run
+
+EnvArgs = Annotated[str | None, Parameter(alias="-a")]
+BaseUrl = Annotated[str | None, Parameter(alias="-b")]
+Model = Annotated[str | None, Parameter(alias="-m")]
+Tasks = Annotated[int | None, Parameter(alias="-n")]
+File = Annotated[Path, Parameter(alias="-o")]
+Folder = Annotated[Path | None, Parameter(alias="-o")]
+Rollouts = Annotated[int | None, Parameter(alias="-r")]
+Tokens = Annotated[int | None, Parameter(alias="-t")]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def json_object(text: str | None, flag: str = "-a") -> dict[str, Any] | None:
+    if text is None:
+        return None
+    example = """'{"name": "value"}'"""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{flag} is not valid JSON: {error}. Write it as {flag} {example}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f"{flag} must be a JSON object, such as {example}, but is {text:.100}.")
+    return value
+
 
 _IN_VENV = "import sys; sys.path += {path!r}; from envyard.cli import main; main()"
 
 
 def ascii_json(value: Any) -> str:
     """Strict JSON that survives any locale."""
-    return json.dumps(mend(plain(value)))
+    return json.dumps(json_safe(plain(value)))
 
 
 def run_fields(run: Run) -> dict[str, Any]:

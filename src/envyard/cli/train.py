@@ -2,13 +2,22 @@
 
 from pathlib import Path
 
-from envyard.cli.flags import EnvArgs, Folder, Model, Rollouts, Tokens, given, json_object
-from envyard.cli.support import ascii_json, commanding
+from envyard.cli.support import (
+    EnvArgs,
+    Folder,
+    Model,
+    Rollouts,
+    Tokens,
+    ascii_json,
+    commanding,
+    given,
+    json_object,
+)
 from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.runs.curves import read_metrics
 from envyard.train import run
-from envyard.ui.training import show_evaluation
+from envyard.ui.progress import show_evaluation
 
 
 def train_command(

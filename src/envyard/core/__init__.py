@@ -1,1 +1,1 @@
-"""The vocabulary and the authoring classes. Needs only msgspec, and nothing else of envyard."""
+"""The vocabulary, `Environment`, `Episode` and the referee. Needs only msgspec."""

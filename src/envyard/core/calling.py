@@ -19,12 +19,12 @@ def _pause() -> Generator[None, None, None]:
 
 
 def needs_no_loop(func: F) -> F:
-    """Mark an async function that waits only through `settle`, so that it may run outside an event loop."""
+    """Mark an async function that waits only through `maybe_await`, and so needs no event loop."""
     _NEED_NO_LOOP.add(func.__code__)
     return func
 
 
-async def settle(value: MaybeAsync[T]) -> T:
+async def maybe_await(value: MaybeAsync[T]) -> T:
     """The result of a sync or an async function.
 
     Each call into an episode starts outside any event loop, where sync code is fastest and may use

@@ -31,7 +31,7 @@ class Episode(ABC):
         return None
 
 
-class Bridged(Episode):
+class ExternalEpisode(Episode):
     """An episode that another runtime plays, which needs each turn's finish reason and usage too."""
 
     @abstractmethod
@@ -69,7 +69,8 @@ class Environment(ABC):
         """The same task for the same arguments, in any process."""
 
     @abstractmethod
-    def episode(self, task: Task) -> Episode: ...
+    def episode(self, task: Task) -> Episode:
+        """A new episode of the task. Keep it cheap: the work of starting belongs in its `reset`."""
 
     def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score]

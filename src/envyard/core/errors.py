@@ -13,7 +13,7 @@ class UsageError(ValueError):
 
     @classmethod
     def unknown(cls, kind: str, name: str, known: Iterable[str]) -> "UsageError":
-        """There is no such thing; perhaps one of `known` was meant."""
+        """The error for a name that does not exist, with a guess at which of `known` was meant."""
         return cls(f'There is no {kind} "{name}". {suggest(name, known)}')
 
 

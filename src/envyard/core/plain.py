@@ -30,14 +30,14 @@ def plain(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=_unwrap)
 
 
-def mend(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """Plain data with what JSON cannot hold replaced: lone surrogates, NaN, endless integers, odd keys."""
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
-        return {str(mend(key)): mend(item) for key, item in value.items()}
+        return {str(json_safe(key)): json_safe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [mend(item) for item in value]
+        return [json_safe(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     if isinstance(value, int) and abs(value) >= _MAX_INT:
@@ -66,7 +66,7 @@ def dumps(value: Any, *, sort: bool = False) -> bytes:
     try:
         return encode(value)
     except (ValueError, TypeError, OverflowError):
-        return encode(mend(plain(value)))
+        return encode(json_safe(plain(value)))
 
 
 def loads(data: bytes | str) -> Any:
@@ -75,7 +75,7 @@ def loads(data: bytes | str) -> Any:
         try:
             return msgspec.json.decode(data)
         except (msgspec.DecodeError, UnicodeError):
-            return mend(json.loads(data if isinstance(data, str) else data.decode(errors="replace")))
+            return json_safe(json.loads(data if isinstance(data, str) else data.decode(errors="replace")))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
 

@@ -5,12 +5,12 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from envyard.core.calling import settle
-from envyard.core.chance import Chance, within
-from envyard.core.environment import Bridged, Environment, Episode
+from envyard.core.calling import maybe_await
+from envyard.core.environment import Environment, Episode, ExternalEpisode
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
+from envyard.core.rng import RngState, await_within
 from envyard.core.transcript import Recorder
 from envyard.core.types import Message, Reply, Score, Step, Task
 
@@ -24,7 +24,7 @@ class Referee:
         self.env = env
         self.task = task
         self.recorder = Recorder(Step())
-        self._chance = Chance(task.seed, lasting=True)
+        self._rng = RngState(task.seed, lasting=True)
         self._episode: Episode | None = None
 
     @property
@@ -34,31 +34,31 @@ class Referee:
         return self._episode
 
     def reset(self) -> Awaitable[Step]:
-        return within(self._chance, self._reset())
+        return await_within(self._rng, self._reset())
 
     def step(self, reply: Reply) -> Awaitable[Step]:
-        return within(self._chance, self._step(reply))
+        return await_within(self._rng, self._step(reply))
 
     def score(self, stop_condition: str | None = None) -> Awaitable[Score]:
         """Grade the episode. `stop_condition` names the reason if something outside it ended it."""
-        return within(self._chance, self._score(stop_condition))
+        return await_within(self._rng, self._score(stop_condition))
 
     def close(self) -> Awaitable[None]:
-        return within(self._chance, self._close())
+        return await_within(self._rng, self._close())
 
     def oracle(self) -> Awaitable[Message]:
         # The oracle draws from other generators, or its actions would not replay without it.
-        return within(
-            Chance(derive_seed(self.task.seed, len(self.recorder.transcript.turns))), self._oracle()
+        return await_within(
+            RngState(derive_seed(self.task.seed, len(self.recorder.transcript.turns))), self._oracle()
         )
 
     def play_once(self, reply: Reply) -> Awaitable[tuple[Step, Score]]:
         """A single-turn episode from start to end."""
-        return within(Chance(self.task.seed), self._play_once(reply))
+        return await_within(RngState(self.task.seed), self._play_once(reply))
 
     async def _reset(self) -> Step:
         self._episode = self.env.episode(self.task)
-        step = _checked(await settle(self._episode.reset()), "reset")
+        step = _checked(await maybe_await(self._episode.reset()), "reset")
         if step.done or not step.messages:
             raise InfraError("The episode gave the model no chance to speak.")
         self.recorder = Recorder(step)
@@ -68,8 +68,8 @@ class Referee:
         if self.recorder.transcript.stop_condition:
             raise RuntimeError("The episode has ended.")
         episode = self.episode
-        result = episode.take(reply) if isinstance(episode, Bridged) else episode.step(reply.message)
-        step = _checked(await settle(result), "step")
+        result = episode.take(reply) if isinstance(episode, ExternalEpisode) else episode.step(reply.message)
+        step = _checked(await maybe_await(result), "step")
         if not step.done and len(self.recorder.transcript.turns) + 1 == self.env.max_turns:
             step = replace(step, truncated=True)
         self.recorder.add(reply, step)
@@ -78,15 +78,15 @@ class Referee:
     async def _score(self, stop_condition: str | None) -> Score:
         if stop_condition:
             self.recorder.end(stop_condition)
-        return checked_score(await settle(self.episode.score(self.recorder.transcript)))
+        return checked_score(await maybe_await(self.episode.score(self.recorder.transcript)))
 
     async def _close(self) -> None:
         episode, self._episode = self._episode, None
         if episode is not None:
-            await settle(episode.close())
+            await maybe_await(episode.close())
 
     async def _oracle(self) -> Message:
-        said = await settle(self.episode.oracle())
+        said = await maybe_await(self.episode.oracle())
         if said is None:
             raise InfraError(NO_REFERENCE)
         return as_assistant(said, len(self.recorder.transcript.turns))

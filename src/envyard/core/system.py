@@ -1,11 +1,19 @@
-"""What envyard asks of the operating system: open files and signals."""
+"""What a run takes from its process: default limits, variables, open files, signals and threads."""
 
 import os
 import signal
 import sys
+import threading
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from envyard.core.errors import UsageError
+from envyard.core.types import T
+
+KEY_VAR = "OPENAI_API_KEY"
+RETRIES = 5
+STEP_TIMEOUT = 300.0  # seconds
+MEMORY_LIMIT = 4096  # megabytes
 
 
 def allow_open_files(wanted: int) -> bool:
@@ -41,3 +49,21 @@ def load_dotenv() -> None:
     except (OSError, UnicodeError) as error:
         raise UsageError(f".env cannot be read ({error}). Save it as UTF-8.") from None
     os.environ.update({name: value for name, value in values.items() if value and name not in os.environ})
+
+
+def in_background(func: Callable[[], T]) -> Awaitable[T]:
+    """Like `asyncio.to_thread`, but neither Ctrl-C nor the exit waits for it."""
+    import asyncio  # which a worker does without
+    from concurrent.futures import Future
+
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(func())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)

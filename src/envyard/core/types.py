@@ -187,5 +187,5 @@ class Rollout(Struct, kw_only=True):
 
 
 def value_of(rollout: Rollout, metric: str | None) -> float | None:
-    """That metric, or for None the reward."""
+    """The rollout's value for that metric, or its reward if `metric` is None."""
     return rollout.metrics.get(metric) if metric else rollout.reward

@@ -5,6 +5,7 @@ import os
 from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from time import monotonic
+from typing import Unpack
 
 from msgspec.structs import replace
 
@@ -18,19 +19,19 @@ from envyard.evaluation.resume import Plan
 from envyard.evaluation.settings import ModelLike, Options
 from envyard.evaluation.writer import RunWriter
 from envyard.policies.base import Policy
-from envyard.policies.budget import Budgeted
 from envyard.policies.choose import choose_policy
+from envyard.policies.limits import Budgeted
 from envyard.policies.scripted import FunctionPolicy
+from envyard.rollout.blocking import run_main, wait_for
 from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.scheduler import Scheduler
 from envyard.rollout.settings import EnvLike, EnvSpec
 from envyard.rollout.sources import Adaptive, InOrder
-from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run, RunStopped, how_to_resume
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder, check_unused, read_metadata
-from envyard.ui.progress import show_progress
+from envyard.runs.store import EnvLog, RunFolder, check_unused, read_metadata
+from envyard.ui.progress import show_notices, show_progress
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 
@@ -191,8 +192,8 @@ class Evaluation:
 
     async def _play_own(self, handle: Handle, policy: Policy) -> Run:
         run, began = self._run, monotonic()
-        assert isinstance(handle.site, InProcess)
-        rollouts = await run_own(handle.site.env, policy, run)
+        assert isinstance(handle.backend, InProcess)
+        rollouts = await run_own(handle.backend.env, policy, run)
         run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
         run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)
         run.time = monotonic() - began
@@ -201,3 +202,26 @@ class Evaluation:
         writer.add(rollouts)
         await writer.summarize()
         return writer.finish()
+
+
+async def aevaluate(
+    env: EnvLike | None = None, model: ModelLike | None = None, **options: Unpack[Options]
+) -> Run:
+    """`evaluate`, for code that is already async."""
+    with nullcontext() if options.get("progress") is False else show_notices():
+        return await Evaluation(env, model, options, keep_unsaved=True).run()
+
+
+def evaluate(env: EnvLike | None = None, model: ModelLike | None = None, **options: Unpack[Options]) -> Run:
+    """Do what `envyard eval` does. The options are its flags' long names.
+
+    `env` may also be a live environment, which runs in this process, and `model` a function from
+    messages to a reply. Raises `UsageError` where the command would exit with 2.
+    """
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook
+        return wait_for(aevaluate(env, model, **options))
+    return run_main(aevaluate(env, model, **options))

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from envyard.core.calling import settle
+from envyard.core.calling import maybe_await
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
-from envyard.core.plain import derive_seed, mend, plain
-from envyard.core.threads import in_background
+from envyard.core.plain import derive_seed, json_safe, plain
+from envyard.core.system import in_background
 from envyard.core.types import Failure, Message, Rollout
 from envyard.policies.base import Policy, Request
 from envyard.runs.metadata import Metadata
@@ -40,10 +40,10 @@ async def run_own(env: Environment, policy: Policy, run: Metadata) -> list[Rollo
     }
     try:
         if inspect.iscoroutinefunction(runner):
-            results = list(await settle(runner(env, ask, **counts)))
+            results = list(await maybe_await(runner(env, ask, **counts)))
         else:
             results = await in_background(lambda: list(runner(env, ask_and_wait, **counts)))
-        rollouts = [msgspec.convert(mend(plain(result)), Rollout) for result in results]
+        rollouts = [msgspec.convert(json_safe(plain(result)), Rollout) for result in results]
     except UsageError:
         raise
     except Exception as error:

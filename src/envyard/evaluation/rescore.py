@@ -18,11 +18,10 @@ from envyard.policies.scripted import ReplayDiverged
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
-from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder, check_unused, read_metadata, read_rollouts
+from envyard.runs.store import EnvLog, RunFolder, check_unused, read_metadata, read_rollouts
 from envyard.workers.handle import Handle
 
 

@@ -45,7 +45,7 @@ class Plan:
             yield from self._folder.read(lines)
 
     def saved(self) -> Iterator[Rollout]:
-        """Errors too, in the order in which they were written."""
+        """Every saved rollout, errors too, in the order in which they were written."""
         return self._folder.read(sorted(self.index.values())) if self._folder else iter(())
 
     def assignments(self) -> Iterator[Assignment]:

@@ -4,11 +4,10 @@ from time import monotonic
 
 from envyard.core.text import log
 from envyard.core.types import EnvError, Rollout
-from envyard.runs.envlog import EnvLog
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import RunFolder
+from envyard.runs.store import EnvLog, RunFolder
 from envyard.runs.summary import Tally
 from envyard.workers.handle import Handle
 

@@ -1,1 +1,1 @@
-"""Finding and loading modules, and giving them the packages that they need."""
+"""Scaffolding, installing, pulling and publishing modules."""

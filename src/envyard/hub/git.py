@@ -20,7 +20,7 @@ class GitSource(Struct, frozen=True):
     subdirectory: str = ""
 
     def at(self, commit: str) -> str:
-        """As pip would name it, less any password."""
+        """The source at this commit, written as pip would write it, less any password."""
         url = re.sub(r"^(https?://)[^/]*@", r"\1", self.url)
         return f"git+{url}@{commit}" + f"#subdirectory={self.subdirectory}" * bool(self.subdirectory)
 

@@ -15,8 +15,19 @@ from envyard.core.errors import UsageError
 from envyard.core.plain import dumps
 from envyard.hub import git
 from envyard.hub.pull import SLUG, download, folder_name
-from envyard.modules.find import Module, at, canonical, find, find_named, is_entry
-from envyard.modules.records import EDITABLE, RECORD, Record, modules_dir, recorded_names
+from envyard.modules.find import (
+    EDITABLE,
+    RECORD,
+    Module,
+    Record,
+    at,
+    canonical,
+    find,
+    find_named,
+    is_entry,
+    modules_dir,
+    recorded_names,
+)
 from envyard.modules.requirements import split_requirement
 from envyard.modules.venvs import interpreter_for, run_uv
 
@@ -54,7 +65,7 @@ def install(source: str) -> Module:
 
 
 def uninstall(name: str) -> None:
-    """The folder of an editable module is the user's, and stays."""
+    """Remove an installed module. An editable one's folder is the user's, and stays."""
     if canonical(name) not in recorded_names():
         if _NAME.fullmatch(canonical(name)) and (other := find_named(name)):
             raise UsageError(f"{other.name} is in {other.root}, and `envyard install` did not put it there.")

@@ -20,7 +20,7 @@ _MANIFEST = Path(".prime", "envyard-pull.json")
 
 
 class Manifest(Struct, frozen=True):
-    """What the last pull wrote, by which later changes are told."""
+    """The files that the last pull wrote, so that the next can tell what the user has changed."""
 
     origin: str
     files: dict[str, str]
@@ -34,7 +34,7 @@ def folder_name(slug: str) -> str:
 
 
 def download(slug: str, folder: Path) -> str:
-    """Fill a new folder. Gives the slug with its exact version."""
+    """Download a module into a new folder, and give its slug with the exact version."""
     prime("env", "pull", slug, "--target", str(folder), cwd=folder.parent)
     version = read_object(folder / ".prime" / ".env-metadata.json")["version"]
     return f"{slug.partition('@')[0]}@{version}"

@@ -18,7 +18,7 @@ STATE_VERSION = 1
 
 
 class Rule(Struct, frozen=True):
-    """The defaults are those of the RLVE paper."""
+    """When a level rises, and which levels are drawn. The defaults are those of the RLVE paper."""
 
     initial_difficulty: Annotated[int, Meta(ge=0)] = 0
     difficulty_sliding_window_size: Annotated[int, Meta(ge=1)] = 4
@@ -129,7 +129,7 @@ class Curriculum:
             self._state.levels[draw.env] = _Level(level.top + (passed and level.top < rule.ceiling))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
-        """Atomic: a crash leaves the old file or the new one."""
+        """Write the state to a file. A crash leaves the old file or the new one."""
         replace_file(Path(path), msgspec.json.encode(self._state))
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
@@ -148,7 +148,7 @@ class NumberedCurriculum(Curriculum):
         return self._state.drawn
 
     def draw_number(self, number: int) -> Draw:
-        """One that has been reported is made again, at today's levels."""
+        """The draw with this number. One whose results were reported is made again, at today's levels."""
         while self.drawn <= number:
             self.draw()
         return self._draw_at(number)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
-from envyard.core.calling import ByName, needs_no_loop, settle
+from envyard.core.calling import ByName, maybe_await, needs_no_loop
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest, plain
@@ -151,7 +151,9 @@ class DatasetEpisode(Episode):
             return None
         values = reward_inputs(self.task, Transcript(self.task.prompt), self.state, self.env.parser)
         values["messages"] = list(self.messages)
-        said: str | Message | None = await settle(self.env._oracle({n: values[n] for n in _ORACLE_INPUTS}))
+        said: str | Message | None = await maybe_await(
+            self.env._oracle({n: values[n] for n in _ORACLE_INPUTS})
+        )
         return said
 
 

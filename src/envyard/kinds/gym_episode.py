@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from envyard.core.calling import needs_no_loop, settle
+from envyard.core.calling import maybe_await, needs_no_loop
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import BadCall, last_reply, read_arguments, text_of
 from envyard.core.plain import dumps, plain
@@ -47,13 +47,13 @@ class GymEpisode(DatasetEpisode):
 
     @needs_no_loop
     async def reset(self) -> Step:
-        sim = self._sim = self.state["sim"] = await settle(self._make(self.task.info))
+        sim = self._sim = self.state["sim"] = await maybe_await(self._make(self.task.info))
         if not hasattr(sim, "reset") or not hasattr(sim, "step"):
             raise UsageError(f"A simulator needs reset() and step(), but {type(sim).__name__} lacks them.")
         # In a mix, each type of simulator brings its own.
         own = given({name: getattr(sim, name, None) for name in ("action_names", "give_up_reward")})
         rules = self._rules = self._rules._replace(**own)
-        result = await settle(sim.reset(**self._reset_arguments()))
+        result = await maybe_await(sim.reset(**self._reset_arguments()))
         with_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
         text = self._observe(*result) if with_info else self._observe(result, {})
         self._actions = self._find_actions()
@@ -142,7 +142,7 @@ class GymEpisode(DatasetEpisode):
             raise
         except Exception as error:  # a user's parser raises whatever its int() or its regex does
             return self._refuse(str(error)[:200].rstrip(".") or type(error).__name__)
-        result = await settle(self._sim.step(action))
+        result = await maybe_await(self._sim.step(action))
         if not isinstance(result, tuple | list) or len(result) not in (4, 5):
             raise TypeError(f"A simulator's step() must return 4 or 5 values, but returned {result!r:.200}.")
         obs, reward, *ending, info = result
@@ -162,7 +162,7 @@ class GymEpisode(DatasetEpisode):
             text = said if said is None or isinstance(said, str) else dumps(said).decode()
         else:
             text = self.env.parser.parse_answer(last_reply([message]))
-        action = None if text is None else await settle(self._actions.parse(text))
+        action = None if text is None else await maybe_await(self._actions.parse(text))
         if action is None:
             raise BadCall("it has no action in the right format")
         space = getattr(self._sim, "action_space", None)
@@ -196,7 +196,7 @@ class GymEpisode(DatasetEpisode):
     @needs_no_loop
     async def close(self) -> None:
         if hasattr(self._sim, "close"):
-            await settle(self._sim.close())
+            await maybe_await(self._sim.close())
 
 
 def _without_numpy(obs: Any) -> Any:

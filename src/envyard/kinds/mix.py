@@ -20,7 +20,7 @@ _OF_ANY = ("isolated", "has_oracle", "_oracle_is_a_guess", "has_levels", "has_gr
 
 
 def checked_weights(weights: Mapping[str, Any]) -> dict[str, float]:
-    """Less those that are 0."""
+    """The weights that are above 0. Raises `UsageError` for any that makes no sense."""
     for name, weight in weights.items():
         if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight < math.inf:
             raise UsageError(f"The weight of {name} must be a number of at least 0, but is {weight!r}.")

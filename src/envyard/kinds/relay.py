@@ -5,11 +5,11 @@ from abc import abstractmethod
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from envyard.core.chance import Chance, within
-from envyard.core.environment import Bridged
+from envyard.core.environment import ExternalEpisode
 from envyard.core.errors import InfraError
 from envyard.core.messages import text_of
 from envyard.core.plain import plain
+from envyard.core.rng import RngState, await_within
 from envyard.core.types import Message, Reply, Step, Task
 
 
@@ -19,7 +19,7 @@ class _Question(NamedTuple):
     answer: "asyncio.Future[Reply | None]"
 
 
-class Relay(Bridged):
+class Relay(ExternalEpisode):
     """`play` runs in the background. Each time it waits in `ask`, the episode makes a step of its prompt."""
 
     def __init__(self, task: Task) -> None:
@@ -33,7 +33,7 @@ class Relay(Bridged):
 
     @abstractmethod
     async def play(self) -> Step:
-        """The whole rollout. Gives its last step."""
+        """Run the other runtime's whole rollout, and give its last step."""
 
     async def ask(self, messages: list[Message], tools: list[dict[str, Any]] | None) -> Reply | None:
         """The model's reply, or None if it has no more turns."""
@@ -45,7 +45,7 @@ class Relay(Bridged):
 
     async def reset(self) -> Step:
         async def seeded() -> Step:
-            return await within(Chance(self.task.seed, lasting=True), self.play())
+            return await await_within(RngState(self.task.seed, lasting=True), self.play())
 
         self._playing = asyncio.create_task(seeded())
         self._playing.add_done_callback(lambda _: self._questions.put_nowait(None))

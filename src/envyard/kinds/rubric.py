@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
-from envyard.core.calling import ByName, name_of, settle
+from envyard.core.calling import ByName, maybe_await, name_of
 from envyard.core.errors import UsageError
 from envyard.core.messages import last_reply
 from envyard.core.plain import unused
@@ -89,7 +89,7 @@ async def grade(rubric: Rubric, values: Mapping[str, Any]) -> Score:
     """One rollout's score, given its `reward_inputs`."""
     total = Score(0.0)
     for entry in rubric._solo:
-        total += _read(entry, await settle(entry.call(values)))
+        total += _read(entry, await maybe_await(entry.call(values)))
     return total
 
 
@@ -98,7 +98,7 @@ async def grade_group(rubric: Rubric, members: list[dict[str, Any]], scores: lis
     values = {name: members[0][name] for name in _SAME_IN_A_GROUP}
     values |= {plural: [member[name] for member in members] for plural, name in PLURALS.items()}
     for entry in rubric._group:
-        results = await settle(entry.call(values))
+        results = await maybe_await(entry.call(values))
         is_list = isinstance(results, Sized) and not isinstance(results, str | dict)
         if not is_list or len(results) != len(scores):
             raise TypeError(f"{entry.name}() must return {len(scores)} results, but gave {results!r:.200}.")

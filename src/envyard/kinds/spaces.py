@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 class Actions(NamedTuple):
-    """`parse` raises ValueError, with a message for the model."""
+    """How a model names a space's actions. `parse` raises ValueError, with a message for the model."""
 
     wanted: str | None
     parse: Callable[[str], Any]
@@ -20,7 +20,7 @@ class Actions(NamedTuple):
 
 
 def actions_of(space: Any, names: Sequence[str] | None) -> Actions | None:
-    """None if the space is of no kind that is known here."""
+    """The `Actions` for a Gym space, or None if the space is of no known kind."""
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Discrete" in kinds:
         start = int(getattr(space, "start", 0))

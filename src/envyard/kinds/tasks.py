@@ -107,7 +107,7 @@ def task_id(problem: str, seen: Counter[str]) -> str:
 
 
 def make_task(name: str, row: Row, system_prompt: str | None, tags: dict[str, str]) -> Task:
-    """A task that shares nothing with its row."""
+    """Build the task for a row, from copies, so that no episode can change the row."""
     prompt = as_messages(plain(row.get("prompt") or row.get("question")))
     if system_prompt and not (prompt and prompt[0]["role"] == "system"):
         prompt.insert(0, {"role": "system", "content": system_prompt})

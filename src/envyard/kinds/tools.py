@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_type_hints
 
 import msgspec
 
-from envyard.core.calling import name_of, needs_no_loop, settle
+from envyard.core.calling import maybe_await, name_of, needs_no_loop
 from envyard.core.environment import Episode
 from envyard.core.errors import InfraError, UsageError, suggest
 from envyard.core.messages import BadCall, read_arguments
@@ -106,7 +106,7 @@ class ToolEnv(MultiTurnEnv):
             if name not in self._tools:
                 raise BadCall(f'there is no tool "{name:.100}". {suggest(name[:100], self._tools)}')
             tool = self._tools[name]
-            result = await settle(tool.func(**tool.bind(call["arguments"], state)))
+            result = await maybe_await(tool.func(**tool.bind(call["arguments"], state)))
         except (InfraError, UsageError, MemoryError):
             raise
         except (Exception, SystemExit) as error:

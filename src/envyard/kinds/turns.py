@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from envyard.core.calling import needs_no_loop, settle
+from envyard.core.calling import maybe_await, needs_no_loop
 from envyard.core.environment import Episode
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_messages
@@ -88,13 +88,13 @@ class Conversation(DatasetEpisode):
 
     @needs_no_loop
     async def reset(self) -> Step:
-        await settle(self.env.setup_state(self.state))
+        await maybe_await(self.env.setup_state(self.state))
         return Step(self.task.prompt, prefill=self.env.prefill, tools=self.env.tool_defs)
 
     @needs_no_loop
     async def step(self, message: Message) -> Step:
         self.messages.append(message)
-        response = await settle(self.env.env_response(list(self.messages), self.state))
+        response = await maybe_await(self.env.env_response(list(self.messages), self.state))
         step = response if isinstance(response, Step) else Step(as_messages(response))
         self.messages += as_messages(step.messages)
         return replace(
@@ -105,4 +105,4 @@ class Conversation(DatasetEpisode):
 
     @needs_no_loop
     async def close(self) -> None:
-        await settle(self.env.cleanup(self.state))
+        await maybe_await(self.env.cleanup(self.state))

@@ -13,7 +13,37 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
-from envyard.modules.records import modules_dir, read_record, recorded_names
+from envyard.core.files import read_stored
+
+FORMAT_VERSION = 1
+RECORD = "record.json"
+EDITABLE = "(editable)"  # follows the path in the origin of a module that was left in its own folder
+
+
+class Record(Struct, frozen=True):
+    """`origin` names the exact version or commit. `root` is relative to the record, unless it is editable."""
+
+    origin: str
+    root: str
+    format_version: int = FORMAT_VERSION
+
+
+def modules_dir() -> Path:
+    default = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "envyard"
+    return Path(os.environ.get("ENVYARD_HOME") or default).absolute() / "modules"
+
+
+def recorded_names() -> list[str]:
+    return sorted(path.parent.name for path in modules_dir().glob(f"[!.]*/{RECORD}"))
+
+
+def read_record(name: str) -> Record | None:
+    file = modules_dir() / name / RECORD
+    try:
+        return read_stored(file, Record, FORMAT_VERSION) if file.is_file() else None
+    except UsageError as error:
+        raise UsageError(f"{error} To remove the module: envyard uninstall {name}") from None
+
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the modules inside the package; a checkout has them beside src/.

@@ -35,7 +35,7 @@ def requirements(module: Module) -> list[str]:
 
 
 def siblings(module: Module) -> list[Module]:
-    """The modules that it builds on, directly or not."""
+    """The envyard modules that this one depends on, directly or not."""
     found = [module]
     for member in found:
         for other in (_sibling(member, split_requirement(line)[0]) for line in _declared(member)):
@@ -45,7 +45,7 @@ def siblings(module: Module) -> list[Module]:
 
 
 def split_requirement(line: str) -> tuple[str, str]:
-    """The name, and the text between the brackets."""
+    """A requirement's name, and the extras between its brackets."""
     name, wanted = _NAME.match(line).groups("")  # type: ignore[union-attr]
     return canonical(name), wanted
 

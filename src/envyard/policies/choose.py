@@ -4,11 +4,10 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-from envyard.core.defaults import KEY_VAR, RETRIES
 from envyard.core.errors import UsageError
+from envyard.core.system import KEY_VAR, RETRIES
 from envyard.policies.base import Policy
-from envyard.policies.human import HumanPolicy
-from envyard.policies.scripted import OraclePolicy
+from envyard.policies.scripted import HumanPolicy, OraclePolicy
 
 EMBEDDED_MODEL = "local:ibm-granite/granite-4.0-350m"
 OPENAI_URL = "https://api.openai.com/v1"

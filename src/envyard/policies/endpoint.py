@@ -18,7 +18,7 @@ from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.policies.completion import Completion
 from envyard.policies.dialect import Dialect
 from envyard.policies.faults import ContentFiltered, EndpointError, Kind, Refusal
-from envyard.policies.throttle import Throttle
+from envyard.policies.limits import Throttle
 
 aiohttp = require("aiohttp", "judge")
 

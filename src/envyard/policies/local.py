@@ -3,16 +3,17 @@
 import asyncio
 import os
 import threading
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from envyard.core.errors import refuse_unknown
+from envyard.core.system import in_background
 from envyard.core.text import log
-from envyard.core.threads import in_background
 from envyard.core.types import Reply
 from envyard.policies.base import Policy, Request
 from envyard.policies.pretrained import best_device, context_length, load_model, load_tokenizer
-from envyard.policies.tape import Afresh, Codec, Sampled
+from envyard.policies.tokens import Codec, Sampled, StatelessPolicy
 
 if TYPE_CHECKING:
     from envyard.policies.sampler import Sequence
@@ -35,7 +36,7 @@ class LocalPolicy(Policy):
         self._max_tokens = sampling.get("max_tokens") or sampling.get("max_completion_tokens")
         self._queue: list[Sequence] = []
         self._batcher: asyncio.Task[None] | None = None
-        self._loading: asyncio.Future[None] | None = None
+        self._loading: Awaitable[None] | None = None
         self._loaded = False
 
     async def start(self) -> None:
@@ -59,7 +60,7 @@ class LocalPolicy(Policy):
     async def act(self, request: Request) -> Reply:
         await self.start()
         limit = self._max_tokens or DEFAULT_MAX_TOKENS
-        return await Afresh(self._codec, self._generate, limit, self._context).act(request)
+        return await StatelessPolicy(self._codec, self._generate, limit, self._context).act(request)
 
     async def _generate(self, prompt: list[int], limit: int, seed: int | None) -> Sampled:
         from envyard.policies.sampler import Sequence

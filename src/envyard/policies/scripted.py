@@ -1,15 +1,19 @@
-"""Policies that are not models."""
+"""Policies that are not models: the oracle, a function, a replay and a person."""
 
+import re
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 from msgspec import UNSET
 
-from envyard.core.calling import settle
+from envyard.core.calling import maybe_await
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import as_assistant, count_turns
 from envyard.core.plain import dumps
+from envyard.core.system import in_background
+from envyard.core.text import printable, show_message
 from envyard.core.transcript import model_calls
 from envyard.core.types import Message, Reply, Rollout
 from envyard.policies.base import ContextOverflow, Policy, Request
@@ -30,7 +34,7 @@ class FunctionPolicy(Policy):
         self._func = func
 
     async def act(self, request: Request) -> Reply:
-        said = await settle(self._func(deepcopy(request.messages)))
+        said = await maybe_await(self._func(deepcopy(request.messages)))
         return Reply(as_assistant(said, count_turns(request.messages)))
 
 
@@ -71,3 +75,38 @@ class ReplayPolicy(Policy):
             raise ReplayDiverged(f"The tools at turn {number + 1} are not the recorded ones.")
         self._turn += 1
         return Reply(then.reply, turns[number].finish_reason, turns[number].usage)
+
+
+_TOOL_CALL = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
+
+
+class HumanPolicy(Policy):
+    one_at_a_time = True
+
+    async def act(self, request: Request) -> Reply:
+        self.say_once("Type a reply and press Enter. End a line with \\ to go on in the next.")
+        roles = [message["role"] for message in request.messages]
+        unseen = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
+        shown = [show_message(message) for message in request.messages[unseen:]]
+        if request.tools and not unseen:
+            shown.append('Call a tool with /name {"argument": "value"}:')
+            for tool in (tool["function"] for tool in request.tools):
+                names = ", ".join(tool["parameters"].get("properties", ()))
+                shown.append(printable(f"  /{tool['name']} ({names}) {tool['description']}"))
+        prefill = request.prefill or ""
+        print("", *shown, f"> {printable(prefill)}", sep="\n", end="", file=sys.stderr, flush=True)
+        text = prefill + await in_background(_read_reply)
+        if request.tools and (call := _TOOL_CALL.fullmatch(text)):
+            said = {"tool_calls": [{"name": call[1], "arguments": call[2] or "{}"}]}
+            return Reply(as_assistant(said, count_turns(request.messages)))
+        return Reply(as_assistant(text))
+
+
+def _read_reply() -> str:
+    lines = []
+    while line := sys.stdin.readline():
+        line = line.rstrip("\r\n")
+        lines.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            return "\n".join(lines)
+    raise UsageError("The input ended before the episode did.")

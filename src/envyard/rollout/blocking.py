@@ -54,6 +54,6 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
         future.cancel()  # after an interrupt
 
 
-async def there(coroutine: Coroutine[Any, Any, T]) -> T:
-    """`wait_for`, from another event loop."""
+async def await_in_background(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Like `wait_for`, for a caller that is in another event loop."""
     return await asyncio.wrap_future(_submit(coroutine))

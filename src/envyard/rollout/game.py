@@ -7,12 +7,12 @@ from typing import Self, cast
 
 from msgspec import convert
 
-from envyard.core.chance import Undisturbed, within
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant
 from envyard.core.plain import plain
 from envyard.core.referee import Referee
+from envyard.core.rng import PreservedRng, await_within
 from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task
 from envyard.rollout.blocking import wait_for
 from envyard.workers.episode_task import EpisodeTask
@@ -85,7 +85,7 @@ class Game:
             return await call
 
         async def undisturbed() -> T:
-            return await within(Undisturbed(), wait())
+            return await await_within(PreservedRng(), wait())
 
         running = undisturbed()
         try:

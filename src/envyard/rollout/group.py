@@ -9,7 +9,7 @@ from envyard.core.types import EnvError, Failure, Rollout, Task, stop_on_bad_inp
 from envyard.policies.base import Policy
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout.blocking import together
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.workers.handle import Handle
 
 
@@ -24,7 +24,7 @@ class Group:
     seed: int | None = None
     slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while an episode is played
     knows_contexts: bool = False  # whether saved rollouts are sure to record what each turn was shown
-    _held: dict[int, Play] = field(default_factory=dict)
+    _held: dict[int, LiveRollout] = field(default_factory=dict)
 
     async def play_all(self, policies: Sequence[Policy]) -> list[Rollout]:
         """One rollout for each policy, side by side. Raises the `UsageError` that any of them met."""
@@ -46,7 +46,7 @@ class Group:
             play = await self._replay(task, saved, must=policy is None) if saved else None
             if play is None:
                 assert policy is not None
-                play = Play(self.handle, task)
+                play = LiveRollout(self.handle, task)
                 await play.run(
                     policy, None if self.seed is None else derive_seed(self.seed, self.number, index)
                 )
@@ -59,9 +59,9 @@ class Group:
         await score_group(self.handle, list(plays.values()))
         return [play.record(self.number, index) for index, play in plays.items()]
 
-    async def _replay(self, task: Task, saved: Rollout, must: bool) -> Play | None:
+    async def _replay(self, task: Task, saved: Rollout, must: bool) -> LiveRollout | None:
         """None if the saved replies do not serve. Where they `must`, that is the rollout's error."""
-        play = Play(self.handle, task)
+        play = LiveRollout(self.handle, task)
         if not (must or play.about.is_replayable):
             return None
         await play.run(ReplayPolicy(saved, must and play.about.single_turn, self.knows_contexts))
@@ -76,7 +76,7 @@ class Group:
         return play
 
 
-async def score_group(handle: Handle, plays: list[Play]) -> None:
+async def score_group(handle: Handle, plays: list[LiveRollout]) -> None:
     """Add any group rewards to one task's plays. Those with errors take no part, and a forfeit stands."""
     members = [play for play in plays if play.score and play.transcript.stop_condition != "forfeit"]
     if not members or not members[0].about.has_group_rewards:

@@ -22,7 +22,7 @@ from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.handle import Handle
 
 
-class Play:
+class LiveRollout:
     """A rollout in the making. After `run` it has a `score` or an `error`, never a made-up zero.
 
     A trainer or a client that has the model at its own end calls `reset`, `step`, `finish` and `close`
@@ -35,7 +35,7 @@ class Play:
         self.score: Score | None = None
         self.error: Failure | None = None
         self.about = handle.description.of(task.tags)
-        self._session = handle.session(task)
+        self._episode = handle.episode(task)
         self._seconds = self._model_seconds = 0.0
 
     @property
@@ -68,7 +68,7 @@ class Play:
             # One seed for every turn would draw the same noise each time.
             turn_seed = derive_seed(seed, turn) if turn and seed is not None else seed
             request = Request(
-                messages, tools, step.prefill, turn_seed, self._session.oracle, is_window=bool(step.context)
+                messages, tools, step.prefill, turn_seed, self._episode.oracle, is_window=bool(step.context)
             )
             try:
                 reply = await self._ask(policy, request)
@@ -87,14 +87,14 @@ class Play:
             self._model_seconds += perf_counter() - began
 
     async def reset(self) -> Step:
-        opening = await self._session.reset()
+        opening = await self._episode.reset()
         self.recorder = Recorder(opening)
         return opening
 
     async def step(self, reply: Reply) -> Step:
         """A reply that breaks the environment ends the episode, with its forfeit if it has one."""
         try:
-            step = await self._session.step(reply)
+            step = await self._episode.step(reply)
         except BaseException as error:
             self.recorder.add(reply, Step(terminated=self.about.single_turn))
             self._forfeit(error)
@@ -109,14 +109,14 @@ class Play:
         if stop_condition and not self.transcript.stop_condition:
             self.recorder.end(stop_condition)
         try:
-            score = await self._session.score(self.transcript.stop_condition)
+            score = await self._episode.score(self.transcript.stop_condition)
         except EnvError as error:
             return self._forfeit(error)
         self.score = score if self.about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
         return self.score
 
     def close(self) -> None:
-        self._session.close()
+        self._episode.close()
 
     def _forfeit(self, error: BaseException) -> Score:
         """The call was handling the model's words, so exhausting it is the model's doing."""

@@ -4,22 +4,22 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, chdir
 
-from envyard.core.chance import Undisturbed
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
+from envyard.core.rng import PreservedRng
 from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.find import Module, find
 from envyard.modules.load import explain
 from envyard.modules.venvs import interpreter_for
 from envyard.rollout.settings import EnvSpec, check_number
-from envyard.workers.calls import Site
+from envyard.workers.calls import Backend
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 from envyard.workers.launcher import Launcher
 from envyard.workers.mixed import MixHandle
 from envyard.workers.pool import Pool
-from envyard.workers.wire import Spec
+from envyard.workers.wire import ModuleSpec
 from envyard.workers.worker import Limits
 
 ENDLESS_DEFAULT = 100  # tasks taken of an endless split
@@ -48,12 +48,14 @@ async def open_environment(
 
     async def start(source: Module | Environment, args: dict[str, object]) -> Handle:
         splits = [preload] if preload else []
-        site = _site(
-            Spec(source, args, spec.cwd, splits, salt) if isinstance(source, Module) else source, spec, output
+        backend = _backend(
+            ModuleSpec(source, args, spec.cwd, splits, salt) if isinstance(source, Module) else source,
+            spec,
+            output,
         )
-        stack.push_async_callback(site.close)
-        await site.start()
-        return await Handle.open(site)
+        stack.push_async_callback(backend.close)
+        await backend.start()
+        return await Handle.open(backend)
 
     async with AsyncExitStack() as stack:
         try:
@@ -64,7 +66,7 @@ async def open_environment(
         yield handle
 
 
-def _site(source: Spec | Environment, spec: EnvSpec, output: Output) -> Site:
+def _backend(source: ModuleSpec | Environment, spec: EnvSpec, output: Output) -> Backend:
     """A live environment runs in this process, as with `workers=0`."""
     limits = Limits(spec.step_timeout, spec.memory_limit)
     if spec.ray and (isinstance(source, Environment) or spec.workers == 0):
@@ -75,7 +77,7 @@ def _site(source: Spec | Environment, spec: EnvSpec, output: Output) -> Site:
     if isinstance(source, Environment):
         return InProcess(source)
     if spec.ray:
-        from envyard.workers.cluster.site import Cluster
+        from envyard.workers.cluster.backend import Cluster
 
         return Cluster(spec.ray, source, limits, spec.workers, output)
     python = interpreter_for(source.module)
@@ -85,7 +87,7 @@ def _site(source: Spec | Environment, spec: EnvSpec, output: Output) -> Site:
         needs_venv = NeedsVenv(source.module, python)
         raise UsageError(str(needs_venv)) if spec.mix else needs_venv  # one process cannot move into several
     try:
-        with Undisturbed(), chdir(source.cwd):
+        with PreservedRng(), chdir(source.cwd):
             return InProcess(source.load())
     except (Exception, SystemExit) as error:
         raise explain(error, source.module) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from envyard.core.types import Rollout, stop_on_bad_input
 from envyard.policies.base import Policy
-from envyard.policies.budget import OutOfBudget
+from envyard.policies.limits import OutOfBudget
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.sources import InOrder

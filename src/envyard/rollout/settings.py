@@ -9,13 +9,13 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envyard.core.defaults import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
 from envyard.core.description import Member
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.plain import plain
+from envyard.core.system import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
+from envyard.modules.configs import is_mix, read_mix
 from envyard.modules.find import Module, find, url_args
-from envyard.modules.mixes import is_mix, read_mix
 from envyard.runs.secrets import Secrets, reveal
 
 EnvLike = str | os.PathLike[str] | Environment

@@ -71,7 +71,7 @@ def compare(path_a: Path, path_b: Path, metric: str | None) -> Comparison:
 
 
 def compare_means(a: dict[str, float], b: dict[str, float], left_out: list[str]) -> Comparison:
-    """Of two runs' means by task id, of which some are shared."""
+    """Compare two runs from their mean scores by task id. They must share some tasks."""
     shared = [task for task in a if task in b]
     left_out += [
         f"{len(own) - len(shared)} tasks are scored only in {name}"

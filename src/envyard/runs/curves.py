@@ -25,7 +25,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def curves(lines: list[dict[str, Any]]) -> dict[str, dict[str, Curve]]:
-    """By chart, and then by line."""
+    """The points of each curve, by chart and then by line."""
     of: defaultdict[str, Curve] = defaultdict(list)
     for line in lines:
         for name, value in line.items():

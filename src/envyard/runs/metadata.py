@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from envyard.core.defaults import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
 from envyard.core.description import Member
+from envyard.core.system import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
 from envyard.runs.summary import Summary
 
 FORMAT_VERSION = 1

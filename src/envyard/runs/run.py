@@ -22,7 +22,7 @@ class Run:
 
     @property
     def rollouts(self) -> list[Rollout]:
-        """All of them, by task and then by rollout index."""
+        """The run's rollouts, by task and then by rollout index."""
         if self._rollouts is None:
             self._rollouts = read_rollouts(self.path) if self.path else []
         return self._rollouts

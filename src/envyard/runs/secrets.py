@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from envyard.core.defaults import KEY_VAR
 from envyard.core.errors import UsageError
 from envyard.core.plain import dumps, loads, map_texts
+from envyard.core.system import KEY_VAR
 from envyard.core.types import Rollout
 from envyard.runs.metadata import Metadata
 

@@ -1,6 +1,7 @@
 """A run folder. Lines are only ever appended, so a run survives being killed at any instant."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 METADATA, RESULTS = "metadata.json", "results.jsonl"
 _LOCK, _SPARE = ".lock", ".replacement"
+
+_LOG_BYTES = 64 * 2**20
 
 _decode = msgspec.json.Decoder(Rollout).decode
 
@@ -183,3 +186,34 @@ class RunFolder:
         if self._results:
             self._results.close()
         self._lock.release()
+
+
+class EnvLog:
+    """`env.log`, what an environment printed. Takes lines from any thread, even before there is a folder."""
+
+    def __init__(self, secrets: Secrets, keep: bool) -> None:
+        self._secrets = secrets
+        self._room = _LOG_BYTES if keep else 0
+        self._held: list[bytes] = []
+        self._file: Path | None = None
+        self._lock = threading.Lock()
+
+    def write(self, line: bytes) -> None:
+        with self._lock:
+            if self._room > 0:
+                self._room -= len(line)
+                self._held.append(self._secrets.hide(line.decode(errors="replace")).encode())
+                if self._room <= 0:
+                    self._held.append(b"\n[the log is full; the rest was dropped]\n")
+                self._flush()
+
+    def save_in(self, folder: Path) -> None:
+        with self._lock:
+            self._file = folder / "env.log"
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._file and self._held:
+            with suppress(OSError), open(self._file, "ab") as file:
+                file.writelines(self._held)
+            self._held.clear()

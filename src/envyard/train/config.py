@@ -7,8 +7,7 @@ from msgspec import Meta, Struct
 
 from envyard.core.errors import UsageError
 from envyard.kinds.curriculum import Rule
-from envyard.modules.configs import beside, convert, read_config
-from envyard.modules.mixes import is_mix
+from envyard.modules.configs import beside, convert, is_mix, read_config
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
@@ -30,7 +29,7 @@ class HeldOut(Struct, frozen=True):
     top_k: Whole = 0
 
 
-class Playing(Struct, frozen=True, kw_only=True):
+class RolloutConfig(Struct, frozen=True, kw_only=True):
     """The settings of the rollouts, which a trainer of one's own takes too."""
 
     env: str
@@ -52,7 +51,7 @@ class Playing(Struct, frozen=True, kw_only=True):
         Rule.read(self.curriculum)
 
 
-class Config(Playing, frozen=True, kw_only=True):
+class Config(RolloutConfig, frozen=True, kw_only=True):
     model: str
     steps: Count = 100
     tasks_per_step: Count = 4

@@ -10,7 +10,7 @@ from trl.distributed import DistributedBackend
 from trl.models import unwrap_model_for_generation
 
 from envyard.policies.sampler import Sampler, Sequence
-from envyard.policies.tape import Sampled
+from envyard.policies.tokens import Sampled
 
 
 class Ask(NamedTuple):
@@ -29,7 +29,7 @@ class Sampling(NamedTuple):
 
     @classmethod
     def of(cls, args: Any) -> "Sampling":
-        """From a `GRPOConfig`."""
+        """The sampling settings of a `GRPOConfig`."""
         others = (args.top_p, args.top_k or 0, args.min_p or 0.0, args.repetition_penalty)
         return cls(args.max_completion_length, args.temperature, *others)
 

@@ -24,7 +24,7 @@ _STEP = re.compile(r"(?:checkpoint|step)-(\d+)")
 
 
 class Training(Struct, kw_only=True):
-    """`training.json`."""
+    """What `training.json` holds."""
 
     format_version: int = FORMAT_VERSION
     config: Config
@@ -83,7 +83,7 @@ class TrainingFolder:
         return self.path / kind / f"step-{step:06}"
 
     def last_step(self) -> int:
-        """That of the last whole checkpoint, or 0."""
+        """The step of the last whole checkpoint, or 0."""
         whole = (step for step, folder in self._numbered("checkpoint-*") if (folder / _WHOLE).exists())
         return max(whole, default=0)
 

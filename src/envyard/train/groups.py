@@ -7,25 +7,25 @@ from statistics import fmean
 from envyard.core.description import Description
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import Rollout, value_of
-from envyard.train.arena import Row
+from envyard.train.training_env import Row
 
-Group = list[Row]
+Rows = list[Row]
 
 
-def is_flat(group: Group, metric: str | None) -> bool:
+def is_flat(group: Rows, metric: str | None) -> bool:
     """Whether its scored rollouts are all equal, so that none has an advantage."""
     return len({value_of(row.rollout, metric) for row in group} - {None}) < 2
 
 
 def fill(
-    play: Callable[[int], list[Group]], wanted: int, resamples: int, metric: str | None
-) -> tuple[list[Group], list[Group]]:
+    play: Callable[[int], list[Rows]], wanted: int, resamples: int, metric: str | None
+) -> tuple[list[Rows], list[Rows]]:
     """DAPO's dynamic sampling, bounded: the step's groups, and all that were played.
 
     When the rounds run out, flat groups make up the number, those with the fewest errors first.
     """
-    played: list[Group] = []
-    useful: list[Group] = []
+    played: list[Rows] = []
+    useful: list[Rows] = []
     for _ in range(1 + resamples):
         played += play(wanted - len(useful))
         _check_metric(played, metric)
@@ -37,14 +37,14 @@ def fill(
     return (useful + spare)[:wanted], played
 
 
-def _check_metric(groups: list[Group], metric: str | None) -> None:
+def _check_metric(groups: list[Rows], metric: str | None) -> None:
     scored = [rollout for rollout in rollouts_of(groups) if rollout.reward is not None]
     known = {name for rollout in scored for name in rollout.metrics}
     if metric and scored and metric not in known:
         raise UsageError(f'No rollout has the resample_metric "{metric}". {suggest(metric, known)}')
 
 
-def rollouts_of(groups: Iterable[Group]) -> list[Rollout]:
+def rollouts_of(groups: Iterable[Rows]) -> list[Rollout]:
     return [row.rollout for group in groups for row in group]
 
 
@@ -53,7 +53,7 @@ def is_overlong(rollout: Rollout) -> bool:
     return cut or rollout.stop_condition == "context_overflow"
 
 
-def measure(played: list[Group], metric: str | None, about: Description) -> dict[str, float]:
+def measure(played: list[Rows], metric: str | None, about: Description) -> dict[str, float]:
     """Means over everything that was played. TRL's own `reward` is of the chosen groups alone."""
     values: defaultdict[str, list[float]] = defaultdict(list)
     for rollout in rollouts_of(played):

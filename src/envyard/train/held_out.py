@@ -6,20 +6,20 @@ from typing import Any
 
 from envyard.core.text import log
 from envyard.rollout.sources import InOrder
-from envyard.train.arena import Arena
 from envyard.train.config import Config
 from envyard.train.engines import Sampling
-from envyard.train.stage import Stage
+from envyard.train.player import ModelPlayer
+from envyard.train.training_env import TrainingEnv
 
 
-def open_held_out(config: Config) -> Arena:
+def open_held_out(config: Config) -> TrainingEnv:
     own = config.eval
     inherited = config.env_args if own.env is None else {}
     args = inherited | (own.env_args or {})
-    return Arena(config, own.env or config.env, args, own.split, own.num_examples, own.difficulty)
+    return TrainingEnv(config, own.env or config.env, args, own.split, own.num_examples, own.difficulty)
 
 
-def warn_of_overlap(training: Arena, held_out: Arena) -> None:
+def warn_of_overlap(training: TrainingEnv, held_out: TrainingEnv) -> None:
     """Only the plainest case, a dataset that serves both splits. `envyard check` looks further."""
     held_out.fingerprint(
         held_out.count
@@ -28,7 +28,9 @@ def warn_of_overlap(training: Arena, held_out: Arena) -> None:
         log.warning("The evaluation's tasks are those of training, so its figures are not held out.")
 
 
-def evaluate(arena: Arena, config: Config, stage: Stage, path: Path | None, model: str) -> dict[str, float]:
+def evaluate(
+    training_env: TrainingEnv, config: Config, player: ModelPlayer, path: Path | None, model: str
+) -> dict[str, float]:
     """Every process plays its share. The one that is given a `path` saves the run, and gets its figures."""
     own, began = config.eval, monotonic()
     sampling: dict[str, Any] = {
@@ -37,9 +39,9 @@ def evaluate(arena: Arena, config: Config, stage: Stage, path: Path | None, mode
         "max_tokens": own.max_tokens or config.max_tokens,
     }
     sampling["temperature"] = config.temperature if own.temperature is None else own.temperature
-    source = InOrder(arena.handle, arena.split, own.difficulty)
-    played = stage.play(
-        source, range(arena.count), own.rollouts_per_example, Sampling(**sampling), exact=False
+    source = InOrder(training_env.handle, training_env.split, own.difficulty)
+    played = player.play(
+        source, range(training_env.count), own.rollouts_per_example, Sampling(**sampling), exact=False
     )
     if path is None:
         return {}
@@ -47,9 +49,9 @@ def evaluate(arena: Arena, config: Config, stage: Stage, path: Path | None, mode
     fields = {
         "sampling_args": sampling,
         "difficulty": own.difficulty,
-        "tasks_digest": arena.fingerprint(arena.count),
+        "tasks_digest": training_env.fingerprint(training_env.count),
     }
-    summary = arena.save(path, groups, began, model=model, **fields)
+    summary = training_env.save(path, groups, began, model=model, **fields)
     figures = {
         "reward": summary.avg_reward,
         "pass_rate": summary.pass_at_k["1"],

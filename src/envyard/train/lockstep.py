@@ -13,7 +13,7 @@ from typing import Any
 from accelerate.utils import gather_object
 
 from envyard.core.types import T
-from envyard.policies.tape import Sampled
+from envyard.policies.tokens import Sampled
 from envyard.rollout.blocking import wait_for
 from envyard.train.engines import Ask, Engine
 
@@ -31,7 +31,7 @@ class Lockstep:
 
     @asynccontextmanager
     async def episode(self) -> AsyncIterator[None]:
-        """Batches wait for the episode that is played inside this."""
+        """Play an episode inside this context, and each batch will wait for its request."""
         async with self._places:
             self._live += 1
             try:

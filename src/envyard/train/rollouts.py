@@ -11,37 +11,42 @@ from envyard.core.errors import UsageError
 from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.rollout.sources import Shuffled
-from envyard.train.arena import Arena, Row
-from envyard.train.config import Playing
+from envyard.train.config import RolloutConfig
 from envyard.train.engines import Sampling
-from envyard.train.groups import Group, fill, is_flat, is_overlong, measure, rollouts_of
-from envyard.train.stage import Stage
+from envyard.train.groups import Rows, fill, is_flat, is_overlong, measure, rollouts_of
+from envyard.train.player import ModelPlayer
+from envyard.train.training_env import Row, TrainingEnv
 
 _FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
 
 
-def open_training(config: Playing) -> Arena:
-    arena = Arena(config, config.env, config.env_args, config.split, count=1)
+def open_training(config: RolloutConfig) -> TrainingEnv:
+    training_env = TrainingEnv(config, config.env, config.env_args, config.split, count=1)
     try:
-        arena.refuse_windows()
+        training_env.refuse_windows()
     except BaseException:
-        arena.close()
+        training_env.close()
         raise
-    return arena
+    return training_env
 
 
 class RolloutFunction:
     """After each call, `groups` has the rollouts that were handed to the trainer."""
 
-    def __init__(self, arena: Arena, config: Playing) -> None:
-        self._arena, self._config = arena, config
+    def __init__(self, training_env: TrainingEnv, config: RolloutConfig) -> None:
+        self._env, self._config = training_env, config
         self._source = Shuffled(
-            arena.handle, arena.split, None, arena.spec.env_id, config.seed, rule=config.curriculum
+            training_env.handle,
+            training_env.split,
+            None,
+            training_env.spec.env_id,
+            config.seed,
+            rule=config.curriculum,
         )
         self.groups: list[list[Rollout]] = []
         # TRL counts its batches off a dataset. The tasks themselves come from the curriculum.
         self.dataset = Dataset.from_dict({"prompt": [""] * 2**16})
-        self._stage: Stage | None = None
+        self._player: ModelPlayer | None = None
         self._metrics: dict[str, float] = {}
         self._flat_steps = self._failed_steps = 0
 
@@ -50,12 +55,12 @@ class RolloutFunction:
         if not trainer.model.training:
             raise UsageError("Rollouts plays training steps only. Give the trainer no eval_dataset.")
         config, args, began = self._config, trainer.args, perf_counter()
-        stage = self._stage = self._stage or Stage(trainer, config)
+        player = self._player = self._player or ModelPlayer(trainer, config)
         self._source.group_size = args.num_generations
-        sampling, generated = Sampling.of(args), stage.seconds
+        sampling, generated = Sampling.of(args), player.seconds
 
-        def play(count: int) -> list[Group]:
-            groups = stage.play(
+        def play(count: int) -> list[Rows]:
+            groups = player.play(
                 self._source, self._source.draw(count), args.num_generations, sampling, exact=True
             )
             for rollout in rollouts_of(groups):  # the curriculum counts the groups that are dropped, too
@@ -69,9 +74,9 @@ class RolloutFunction:
         start = trainer.accelerator.process_index * len(prompts)
         rows = [row for group in chosen for row in group][start : start + len(prompts)]
         rows = [self._for_training(row, trainer.processing_class.pad_token_id) for row in rows]
-        generating = stage.seconds - generated
+        generating = player.seconds - generated
         self._metrics = {
-            **measure(played, config.resample_metric, self._arena.handle.description),
+            **measure(played, config.resample_metric, self._env.handle.description),
             **{f"level/{name}": level for name, level in self._source.levels().items()},
             "time/generation": generating,
             "time/envyard": perf_counter() - began - generating,
@@ -96,10 +101,10 @@ class RolloutFunction:
             return Row(row.rollout, [pad], [pad], [0], [0.0])
         return row
 
-    def _warn(self, chosen: list[Group], played: list[Group], step: int) -> None:
+    def _warn(self, chosen: list[Rows], played: list[Rows], step: int) -> None:
         rollouts = rollouts_of(played)
         errors = [rollout.error for rollout in rollouts if rollout.error]
-        first = errors and self._arena.secrets.hide(str(errors[0]))[:300]
+        first = errors and self._env.secrets.hide(str(errors[0]))[:300]
         self._failed_steps = self._failed_steps + 1 if len(errors) == len(rollouts) else 0
         if self._failed_steps == _FAILED_STEPS:
             raise UsageError(

@@ -87,21 +87,21 @@ def _train(training: Training, folder: TrainingFolder) -> None:
     config = training.config
     args = grpo_config(config, folder.path, _processes())
     with ExitStack() as stack:
-        arena = stack.enter_context(closing(open_training(config)))
-        rollouts = RolloutFunction(arena, config)
+        training_env = stack.enter_context(closing(open_training(config)))
+        rollouts = RolloutFunction(training_env, config)
         held_out = stack.enter_context(closing(open_held_out(config))) if config.eval.every else None
         if held_out:
-            warn_of_overlap(arena, held_out)
+            warn_of_overlap(training_env, held_out)
         log.info("Loading %s", config.model)
         try:
-            trainer = Trainer(config, args, rollouts, arena, held_out, folder)
+            trainer = Trainer(config, args, rollouts, training_env, held_out, folder)
         except UsageError:
             raise
         except (ValueError, ImportError, OSError, RuntimeError) as error:
             raise UsageError(f"TRL cannot start: {type(error).__name__}: {error}") from error
         if trainer.is_world_process_zero():
             stack.enter_context(folder.writing(training))
-            for each in filter(None, (arena, held_out)):
+            for each in filter(None, (training_env, held_out)):
                 each.env_log.save_in(folder.path)
         trainer.accelerator.wait_for_everyone()
         log.info("Training in %s", folder.path)

@@ -11,15 +11,15 @@ from trl import GRPOTrainer
 from envyard.core.files import replace_file, writing_to
 from envyard.policies.pretrained import load_model, load_tokenizer
 from envyard.runs.curves import curves, read_metrics
-from envyard.train.arena import Arena
 from envyard.train.arguments import lora_config
 from envyard.train.config import Config
 from envyard.train.folder import TrainingFolder
 from envyard.train.held_out import evaluate
+from envyard.train.player import ModelPlayer
 from envyard.train.rollouts import RolloutFunction
-from envyard.train.stage import Stage
+from envyard.train.training_env import TrainingEnv
 from envyard.ui.charts import line_chart, side_by_side
-from envyard.ui.training import TrainingProgress
+from envyard.ui.progress import TrainingProgress
 
 
 class Trainer(GRPOTrainer):  # type: ignore[misc]
@@ -28,8 +28,8 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
         config: Config,
         args: Any,
         rollouts: RolloutFunction,
-        arena: Arena,
-        held_out: Arena | None,
+        training_env: TrainingEnv,
+        held_out: TrainingEnv | None,
         folder: TrainingFolder,
     ) -> None:
         tokenizer = load_tokenizer(config.model)
@@ -45,7 +45,7 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
             processing_class=tokenizer,
             peft_config=lora_config(config),
             rollout_func=rollouts,
-            callbacks=[_Hooks(config, rollouts, arena, folder)],
+            callbacks=[_Hooks(config, rollouts, training_env, folder)],
         )
         self.remove_callback(PrinterCallback)
         self._config, self._held_out, self._folder = config, held_out, folder
@@ -57,7 +57,7 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
         step = self.state.global_step
         path = self._folder.run("evals", step) if self.is_world_process_zero() else None
         model = _name_at(step, self._config, self._folder)
-        figures = evaluate(self._held_out, self._config, Stage(self, self._config), path, model)
+        figures = evaluate(self._held_out, self._config, ModelPlayer(self, self._config), path, model)
         self.model.eval()  # which is how TRL tells an evaluation's line of metrics from a step's
         self.log(dict(figures))
         self.model.train()
@@ -84,9 +84,9 @@ def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
 
 class _Hooks(TrainerCallback):  # type: ignore[misc]
     def __init__(
-        self, config: Config, rollouts: RolloutFunction, arena: Arena, folder: TrainingFolder
+        self, config: Config, rollouts: RolloutFunction, training_env: TrainingEnv, folder: TrainingFolder
     ) -> None:
-        self._config, self._rollouts, self._arena, self._folder = config, rollouts, arena, folder
+        self._config, self._rollouts, self._env, self._folder = config, rollouts, training_env, folder
         self._progress = TrainingProgress(config.steps)
         self._began = monotonic()
 
@@ -101,7 +101,7 @@ class _Hooks(TrainerCallback):  # type: ignore[misc]
 
         control.should_evaluate, control.should_save = due(config.eval.every), due(config.save_every)
         if state.is_world_process_zero and config.sample_every and (step == 1 or due(config.sample_every)):
-            self._arena.save(
+            self._env.save(
                 self._folder.run("samples", step),
                 self._rollouts.groups,
                 self._began,

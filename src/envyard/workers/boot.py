@@ -11,23 +11,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from envyard.core.chance import generators
 from envyard.core.environment import Environment
+from envyard.core.rng import generators
 from envyard.core.system import kill
 from envyard.core.types import Failure, failure_of
 from envyard.modules.load import explain
 from envyard.workers.host import pack, unpack
-from envyard.workers.keeper import keep
 from envyard.workers.serve import Server
-from envyard.workers.wire import Frames, Launch, Outcome, Ready, Seat, frame, open_slot
+from envyard.workers.supervisor import supervise
+from envyard.workers.wire import Frames, Launch, Outcome, ParentAddress, Ready, frame, open_slot
 
 _HARMLESS_THREADS = ("tqdm", "fsspec")
 
 
 def main() -> NoReturn:
     launch: Launch = unpack(bytes.fromhex(sys.stdin.buffer.readline().decode()), Launch)
-    keep(launch.scratch)
-    sock = _connect(launch.seat)
+    supervise(launch.scratch)
+    sock = _connect(launch.parent)
     try:
         with _users_warnings() as warned:
             env = launch.spec.load()
@@ -37,7 +37,7 @@ def main() -> NoReturn:
         _exit(1)
     if launch.fork and _safe_to_fork():
         _fork_on_request(env, launch, sock, warned)
-    _work(env, launch, launch.seat, sock, warned)
+    _work(env, launch, launch.parent, sock, warned)
 
 
 @contextmanager
@@ -56,15 +56,15 @@ def _users_warnings() -> Iterator[list[str]]:
     warnings.showwarning = show
 
 
-def _connect(seat: Seat) -> socket.socket:
-    if isinstance(seat.address, str):
+def _connect(parent: ParentAddress) -> socket.socket:
+    if isinstance(parent.address, str):
         sock = socket.socket(socket.AF_UNIX)
     else:
         sock = socket.socket()
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.settimeout(None)
-    sock.connect(seat.address)
-    sock.sendall(seat.token.encode())
+    sock.connect(parent.address)
+    sock.sendall(parent.token.encode())
     if hasattr(os, "register_at_fork"):  # a child that kept the socket open would hide this process's death
         os.register_at_fork(after_in_child=sock.close)
     return sock
@@ -78,9 +78,11 @@ def _safe_to_fork() -> bool:
     return "torch" not in sys.modules or not sys.modules["torch"].cuda.is_initialized()
 
 
-def _work(env: Environment, launch: Launch, seat: Seat, sock: socket.socket, warned: list[str]) -> NoReturn:
+def _work(
+    env: Environment, launch: Launch, parent: ParentAddress, sock: socket.socket, warned: list[str]
+) -> NoReturn:
     try:
-        server = Server(env, sock, open_slot(seat.slot), launch)
+        server = Server(env, sock, open_slot(parent.slot), launch)
         sock.sendall(frame(0, int(Outcome.DONE), pack(Ready(os.getpid(), False, warned)), 0.0))
         server.serve()
     finally:
@@ -98,7 +100,7 @@ def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warn
         while data := sock.recv(1 << 16):
             for number, op, payload, _ in frames.feed(data):
                 if op == "fork":
-                    result = _fork(env, launch, unpack(payload, Seat))
+                    result = _fork(env, launch, unpack(payload, ParentAddress))
                     children.add(result)
                 else:
                     pid = unpack(payload, int)
@@ -109,7 +111,7 @@ def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warn
     _exit(0)
 
 
-def _fork(env: Environment, launch: Launch, seat: Seat) -> int:
+def _fork(env: Environment, launch: Launch, parent: ParentAddress) -> int:
     sys.stdout.flush()
     if pid := os.fork():
         return pid
@@ -118,7 +120,7 @@ def _fork(env: Environment, launch: Launch, seat: Seat) -> int:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork
-        _work(env, launch, seat, _connect(seat), [])
+        _work(env, launch, parent, _connect(parent), [])
     finally:
         _exit(1)
 

@@ -31,7 +31,7 @@ class Revoked(Exception):
     """The call was stuck behind a slow one and has been withdrawn unrun. Its episode is intact."""
 
 
-class Site(Protocol):
+class Backend(Protocol):
     """A place where episodes run."""
 
     async def start(self) -> None:

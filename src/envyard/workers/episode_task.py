@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from envyard.core.chance import within
+from envyard.core.rng import await_within
 
 
 class _Call(asyncio.Future[Any]):
@@ -56,7 +56,7 @@ class EpisodeTask:
         assert task is not None
         while call:
             try:
-                call.set_result(await within(nullcontext(), call.coroutine))
+                call.set_result(await await_within(nullcontext(), call.coroutine))
             except asyncio.CancelledError:
                 asyncio.Future.cancel(call)
             except BaseException as error:

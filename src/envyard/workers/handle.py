@@ -8,7 +8,7 @@ import msgspec
 
 from envyard.core.description import Description
 from envyard.core.types import EnvError, Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
-from envyard.workers.calls import Call, Displaced, Revoked, Site
+from envyard.workers.calls import Backend, Call, Displaced, Revoked
 from envyard.workers.host import Diverged, Host, pack, signature, unpack
 
 P = ParamSpec("P")
@@ -16,11 +16,11 @@ P = ParamSpec("P")
 _keys = count(1)
 
 
-async def _anywhere(site: Site, call: Call) -> Any:
+async def _anywhere(backend: Backend, call: Call) -> Any:
     """Make a call that needs no particular worker, again if need be, and read its result."""
     while True:
         try:
-            return unpack(await site.run(call), signature(call.op)[1])
+            return unpack(await backend.run(call), signature(call.op)[1])
         except Displaced as lost:
             # Alone, a suspect either succeeds or is proved guilty.
             call.worker, call.alone = None, call.alone or lost.suspect
@@ -32,18 +32,18 @@ class Handle:
     They raise `EnvError` if the environment fails. A `part` is a key of `description.parts`.
     """
 
-    def __init__(self, site: Site, description: Description) -> None:
-        self.site = site
+    def __init__(self, backend: Backend, description: Description) -> None:
+        self.backend = backend
         self.description = description
 
     @classmethod
-    async def open(cls, site: Site) -> "Handle":
-        return cls(site, await _anywhere(site, Call("describe", pack(()))))
+    async def open(cls, backend: Backend) -> "Handle":
+        return cls(backend, await _anywhere(backend, Call("describe", pack(()))))
 
     async def _call(
         self, method: Callable[Concatenate[Host, P], Coroutine[Any, Any, T]], /, *args: P.args, **_: P.kwargs
     ) -> T:
-        return cast(T, await _anywhere(self.site, Call(method.__name__, pack(args))))
+        return cast(T, await _anywhere(self.backend, Call(method.__name__, pack(args))))
 
     async def size(self, split: str, part: str | None = None) -> int | None:
         return await self._call(Host.size, split, part)
@@ -64,17 +64,17 @@ class Handle:
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         return await self._call(Host.summarize, groups)
 
-    def session(self, task: Task) -> "Session":
+    def episode(self, task: Task) -> "EpisodeHandle":
         stateless = self.description.single_turn and not self.description.isolated
-        return (SingleTurnSession if stateless else Session)(self, task)
+        return (SingleTurnHandle if stateless else EpisodeHandle)(self, task)
 
 
-class Session:
+class EpisodeHandle:
     """One episode, held by a worker. If that worker dies or blocks, the episode is replayed in another."""
 
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
-        self._site = handle.site
+        self._backend = handle.backend
         self._about = handle.description
         self._key = 0
         self._home: Call | None = None  # the call that put the episode where it is
@@ -92,7 +92,7 @@ class Session:
             spread=not self._about.deterministic,  # it cannot be rebuilt, so keep it from neighbours
             alone=self._about.isolated,
         )
-        step: Step = await _anywhere(self._site, self._home)
+        step: Step = await _anywhere(self._backend, self._home)
         self._replay_cost += self._home.busy
         self._seen.append(step)
         return step
@@ -115,14 +115,14 @@ class Session:
 
     def _release(self, home: Call | None, key: int) -> None:
         if home and home.worker:
-            self._site.release(home.worker, Call("close", pack((key,)), home.worker))
+            self._backend.release(home.worker, Call("close", pack((key,)), home.worker))
 
     async def _call(self, op: str, *arguments: Any) -> Any:
         assert self._home is not None, "reset comes first"
         cost = self._replay_cost if self._may_move else None
         call = Call(op, pack((self._key, *arguments)), self._home.worker, replay_cost=cost)
         try:
-            result = unpack(await self._site.run(call), signature(op)[1])
+            result = unpack(await self._backend.run(call), signature(op)[1])
         except Displaced as lost:
             if not self._about.deterministic:
                 why = f"{lost} The environment is not deterministic, so this episode was not replayed."
@@ -144,7 +144,7 @@ class Session:
         payload = pack((key, self.task, self._replies, self._seen, op, list(arguments)))
         call = Call("rebuild", payload, stands_for=op, opens=True, alone=alone or self._about.isolated)
         try:
-            result = await _anywhere(self._site, call)
+            result = await _anywhere(self._backend, call)
         except BaseException:
             self._release(call, key)
             raise
@@ -153,7 +153,7 @@ class Session:
         return msgspec.convert(result, signature(op)[1])
 
 
-class SingleTurnSession(Session):
+class SingleTurnHandle(EpisodeHandle):
     """Belongs to no worker: its step, score and close are one call to any that is free."""
 
     _score: Score
@@ -162,11 +162,11 @@ class SingleTurnSession(Session):
         return Step(self.task.prompt, prefill=self._about.prefill)
 
     async def step(self, reply: Reply) -> Step:
-        step, self._score = await _anywhere(self._site, Call("play_once", pack((self.task, reply))))
+        step, self._score = await _anywhere(self._backend, Call("play_once", pack((self.task, reply))))
         return cast(Step, step)
 
     async def oracle(self) -> Message:
-        return cast(Message, await _anywhere(self._site, Call("oracle_once", pack((self.task,)))))
+        return cast(Message, await _anywhere(self._backend, Call("oracle_once", pack((self.task,)))))
 
     async def score(self, stop_condition: str | None = None) -> Score:
         return self._score

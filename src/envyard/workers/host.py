@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 
 import msgspec
 
-from envyard.core.calling import settle
-from envyard.core.chance import Chance, seed_globals, within
+from envyard.core.calling import maybe_await
 from envyard.core.description import Description, Part
 from envyard.core.environment import Environment
 from envyard.core.errors import InfraError
 from envyard.core.plain import derive_seed, digest, plain
 from envyard.core.referee import Referee, checked_score
+from envyard.core.rng import RngState, await_within, seed_globals
 from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, Transcript
 from envyard.kinds.mix import Mix
 
@@ -163,9 +163,9 @@ class Host:
         self, task: Task, transcripts: list[Transcript], scores: list[Score]
     ) -> list[Score]:
         async def score() -> list[Score]:
-            return await settle(self.env.score_group(task, transcripts, scores))
+            return await maybe_await(self.env.score_group(task, transcripts, scores))
 
-        final = [checked_score(each) for each in await within(Chance(task.seed), score())]
+        final = [checked_score(each) for each in await await_within(RngState(task.seed), score())]
         if len(final) != len(scores):
             raise ValueError(f"score_group gave {len(final)} scores for {len(scores)} rollouts.")
         return final

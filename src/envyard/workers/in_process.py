@@ -2,8 +2,8 @@
 
 import asyncio
 
-from envyard.core.chance import Undisturbed, within
 from envyard.core.environment import Environment
+from envyard.core.rng import PreservedRng, await_within
 from envyard.core.text import log
 from envyard.core.types import EnvError, failure_of
 from envyard.workers.calls import Call
@@ -24,7 +24,7 @@ class InProcess:
         await asyncio.sleep(0)  # or a run with no network would never see Ctrl-C
 
         async def answer() -> bytes:
-            return await within(Undisturbed(), self._host.dispatch(call.op, call.payload))
+            return await await_within(PreservedRng(), self._host.dispatch(call.op, call.payload))
 
         running = answer()
         try:

@@ -1,4 +1,4 @@
-"""Starting and ending worker processes: forks of one that has loaded the module, or fresh interpreters."""
+"""Starting worker processes, connecting to them and ending them. Each is a fork, or a fresh interpreter."""
 
 import asyncio
 import os
@@ -12,14 +12,71 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from envyard.core.errors import UsageError
 from envyard.core.text import log
-from envyard.core.types import EnvError
+from envyard.core.types import EnvError, Failure
 from envyard.workers.host import pack, unpack
-from envyard.workers.link import Link
-from envyard.workers.wire import SLOT_BYTES, TOKEN_BYTES, Launch, Ready, Seat, Spec, open_slot
+from envyard.workers.wire import (
+    SLOT_BYTES,
+    TOKEN_BYTES,
+    Frames,
+    Launch,
+    ModuleSpec,
+    Outcome,
+    ParentAddress,
+    Ready,
+    frame,
+    open_slot,
+)
+
+OnReply = Callable[[int, int, bytes, float], None]
+
+
+class Link(asyncio.Protocol):
+    """Sends each tick's calls in one write. `ready` gives None if the process died first."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ready: asyncio.Future[Ready | EnvError | None] = self._loop.create_future()
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        self.on_reply: OnReply = lambda *_: None
+        self.last_number = 0
+        self._frames = Frames()
+        self._outbox: list[bytes] = []
+
+    def send(self, op: str, payload: bytes, movable: bool = False) -> int:
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self.last_number += 1
+        self._outbox.append(frame(self.last_number, op, payload, movable))
+        return self.last_number
+
+    def _flush(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(b"".join(self._outbox))
+        self._outbox.clear()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for number, outcome, payload, busy in self._frames.feed(data):
+            if number:
+                self.on_reply(number, outcome, payload, busy)
+            elif self.ready.done():
+                continue
+            elif outcome == Outcome.DONE:
+                self.ready.set_result(unpack(payload, Ready))
+            else:
+                self.ready.set_result(EnvError(unpack(payload, Failure)))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for future in (self.ready, self.closed):
+            if not future.done():
+                future.set_result(None)
+
 
 _BOOT = "from envyard.workers.boot import main; main()"
 
@@ -47,7 +104,12 @@ class Launcher:
     """The folder `scratch` is removed at the end, even if this process is killed."""
 
     def __init__(
-        self, spec: Spec, python: str, timeout: float, output: Callable[[bytes], None], scratch: str = ""
+        self,
+        spec: ModuleSpec,
+        python: str,
+        timeout: float,
+        output: Callable[[bytes], None],
+        scratch: str = "",
     ) -> None:
         self.forks = can_fork()
         self._spec, self._python, self._timeout = spec, python, timeout
@@ -55,7 +117,7 @@ class Launcher:
         self._last_words = b""
         self._output = output
         self._scratch = scratch or tempfile.mkdtemp(prefix="envyard-")
-        self._keepers: dict[subprocess.Popen[bytes], threading.Thread] = {}
+        self._supervisors: dict[subprocess.Popen[bytes], threading.Thread] = {}
         self._links: set[Link] = set()
         self._template: Process | None = None
         self._answers: dict[tuple[Link, int], asyncio.Future[int]] = {}
@@ -74,11 +136,11 @@ class Launcher:
     async def close(self) -> None:
         for link in self._links:
             link.transport.close()
-        await asyncio.gather(*map(self._dismiss, list(self._keepers)))
+        await asyncio.gather(*map(self._dismiss, list(self._supervisors)))
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def _launch(self) -> tuple[Process, bool]:
-        listener, seat = self._seat()
+        listener, parent = self._listen()
         chosen = os.environ.get("PYTHONHASHSEED", "")
         env = os.environ | {
             "PYTHONHASHSEED": str((int(chosen) if chosen.isdigit() else 0) ^ self._spec.salt),
@@ -86,7 +148,7 @@ class Launcher:
             "PYTHONUNBUFFERED": "1",
         }
         with listener:
-            keeper = subprocess.Popen(
+            supervisor = subprocess.Popen(
                 [self._python, "-P", "-c", _BOOT],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -95,30 +157,32 @@ class Launcher:
                 env=env,
                 start_new_session=True,  # Ctrl-C is for the run, which then ends its workers in order
             )
-            self._keepers[keeper] = threading.Thread(target=self._read, args=[keeper.stdout], daemon=True)
-            self._keepers[keeper].start()
-            launch = Launch(self._spec, seat, self.forks, self._timeout, self._scratch)
-            assert keeper.stdin is not None
+            self._supervisors[supervisor] = threading.Thread(
+                target=self._read, args=[supervisor.stdout], daemon=True
+            )
+            self._supervisors[supervisor].start()
+            launch = Launch(self._spec, parent, self.forks, self._timeout, self._scratch)
+            assert supervisor.stdin is not None
             with suppress(OSError):
-                keeper.stdin.write(pack(launch).hex().encode() + b"\n")
-                keeper.stdin.flush()
-            return await self._greet(listener, seat, lambda: self._dismiss(keeper), keeper.poll)
+                supervisor.stdin.write(pack(launch).hex().encode() + b"\n")
+                supervisor.stdin.flush()
+            return await self._greet(listener, parent, lambda: self._dismiss(supervisor), supervisor.poll)
 
     async def _fork(self) -> Process:
         template = self._template
         assert template is not None
-        listener, seat = self._seat()
+        listener, parent = self._listen()
         with listener:
-            pid = await self._ask(template.link, "fork", seat)
+            pid = await self._ask(template.link, "fork", parent)
             process, _ = await self._greet(
                 listener,
-                seat,
+                parent,
                 lambda: self._ask(template.link, "reap", pid),
                 lambda: pid if pid < 0 else None,
             )
         return process
 
-    def _seat(self) -> tuple[socket.socket, Seat]:
+    def _listen(self) -> tuple[socket.socket, ParentAddress]:
         token = os.urandom(TOKEN_BYTES // 2).hex()
         descriptor, slot = tempfile.mkstemp(dir=self._scratch)
         with open(descriptor, "wb") as file:
@@ -128,12 +192,16 @@ class Launcher:
         else:
             listener = socket.create_server(("127.0.0.1", 0))
         listener.setblocking(False)
-        return listener, Seat(listener.getsockname(), token, slot)
+        return listener, ParentAddress(listener.getsockname(), token, slot)
 
     async def _greet(
-        self, listener: socket.socket, seat: Seat, reap: Callable[[], Awaitable[int]], poll: Callable[[], Any]
+        self,
+        listener: socket.socket,
+        parent: ParentAddress,
+        reap: Callable[[], Awaitable[int]],
+        poll: Callable[[], Any],
     ) -> tuple[Process, bool]:
-        accepting = asyncio.create_task(self._accept(listener, seat))
+        accepting = asyncio.create_task(self._accept(listener, parent))
         try:
             while not accepting.done() and poll() is None:
                 await asyncio.wait([accepting], timeout=0.2)
@@ -145,8 +213,8 @@ class Launcher:
                 if warning not in self._warned and not self._spec.salt:  # a salted load repeats another
                     self._warned.add(warning)
                     log.warning("%s", warning)
-            process = Process(accepting.result(), open_slot(seat.slot), ready.pid, reap)
-            for path in (seat.slot, seat.slot + ".s"):
+            process = Process(accepting.result(), open_slot(parent.slot), ready.pid, reap)
+            for path in (parent.slot, parent.slot + ".s"):
                 with suppress(OSError):
                     os.unlink(path)
             return process, ready.forks
@@ -158,12 +226,12 @@ class Launcher:
             f"{self._spec.module.name} failed to load: its process {describe_exit(code)}. {said}"
         )
 
-    async def _accept(self, listener: socket.socket, seat: Seat) -> Link:
+    async def _accept(self, listener: socket.socket, parent: ParentAddress) -> Link:
         loop = asyncio.get_running_loop()
         while True:
             sock, _ = await loop.sock_accept(listener)
             with suppress(OSError):
-                if await asyncio.wait_for(loop.sock_recv(sock, TOKEN_BYTES), 5) == seat.token.encode():
+                if await asyncio.wait_for(loop.sock_recv(sock, TOKEN_BYTES), 5) == parent.token.encode():
                     break
             sock.close()
         _, link = await loop.connect_accepted_socket(Link, sock)
@@ -185,15 +253,15 @@ class Launcher:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         return answer.result() if answer.done() else -9
 
-    async def _dismiss(self, keeper: subprocess.Popen[bytes]) -> int:
-        assert keeper.stdin is not None
-        with suppress(OSError, ValueError), keeper.stdin:
-            keeper.stdin.write(b".")
-        while keeper.poll() is None:
+    async def _dismiss(self, supervisor: subprocess.Popen[bytes]) -> int:
+        assert supervisor.stdin is not None
+        with suppress(OSError, ValueError), supervisor.stdin:
+            supervisor.stdin.write(b".")
+        while supervisor.poll() is None:
             await asyncio.sleep(0.002)
-        if reader := self._keepers.pop(keeper, None):
+        if reader := self._supervisors.pop(supervisor, None):
             reader.join(1)
-        return keeper.returncode
+        return supervisor.returncode
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:

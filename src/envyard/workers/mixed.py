@@ -8,7 +8,7 @@ from envyard.core.description import MODULE, Member, Part
 from envyard.core.plain import digest
 from envyard.core.types import Rollout, Score, Task, Transcript
 from envyard.kinds.mix import Interleaving, groups_of, in_mix
-from envyard.workers.handle import Handle, Session
+from envyard.workers.handle import EpisodeHandle, Handle
 
 
 class MixHandle(Handle):
@@ -39,8 +39,8 @@ class MixHandle(Handle):
             **{name: any(getattr(each, name) for each in every) for name in _OF_ANY},
         )
 
-    def session(self, task: Task) -> Session:
-        return self._handles[task.tags[MODULE]].session(task)
+    def episode(self, task: Task) -> EpisodeHandle:
+        return self._handles[task.tags[MODULE]].episode(task)
 
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score]

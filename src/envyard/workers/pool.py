@@ -23,6 +23,8 @@ _CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 class Pool:
+    """The backend that gives each call to a worker process. docs/architecture.md has its rules."""
+
     def __init__(self, launcher: Launcher, limits: Limits, cap: int | None = None) -> None:
         self._launcher = launcher
         self._limits = limits
@@ -38,7 +40,7 @@ class Pool:
         self._timer = self._loop.call_later(_TICK, self._tick)
 
     async def start(self) -> None:
-        self._shared.append(await self._hire(exclusive=False))
+        self._shared.append(await self._add_worker(exclusive=False))
         self._cap = self._cap or (max(64, _CPUS) if self._launcher.forks else min(16, max(4, _CPUS)))
         self._leases = asyncio.Semaphore(self._cap)
 
@@ -120,7 +122,7 @@ class Pool:
     async def _run_alone(self, job: Job) -> None:
         await self._leases.acquire()
         try:
-            worker = await self._hire(exclusive=True)
+            worker = await self._add_worker(exclusive=True)
         except (UsageError, OSError) as error:
             self._leases.release()
             _fail(job, _cannot_start(error))
@@ -162,7 +164,7 @@ class Pool:
             job.call.worker = None
             self._enqueue(job)
 
-    async def _bury(self, worker: Worker) -> None:
+    async def _on_death(self, worker: Worker) -> None:
         """Fail the call that killed a worker, and tell the others to go elsewhere."""
         await asyncio.shield(worker.process.link.closed)
         worker.ending = True
@@ -228,7 +230,7 @@ class Pool:
 
     async def _grow(self) -> None:
         try:
-            self._shared.append(await self._hire(exclusive=False))
+            self._shared.append(await self._add_worker(exclusive=False))
         except (UsageError, OSError) as error:
             if self._shared:
                 self._cap = len(self._shared)
@@ -239,11 +241,11 @@ class Pool:
             self._starting -= 1
         self._pump()
 
-    async def _hire(self, exclusive: bool) -> Worker:
+    async def _add_worker(self, exclusive: bool) -> Worker:
         worker = Worker(await self._launcher.start(), self._limits, exclusive)
         worker.process.link.on_reply = partial(self._on_reply, worker)
         self._all.add(worker)
-        self._spawn(self._bury(worker))
+        self._spawn(self._on_death(worker))
         return worker
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Coroutine
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from envyard.core.chance import within
 from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
+from envyard.core.rng import await_within
 from envyard.core.types import Failure, failure_of
 from envyard.workers.host import Host, pack
 from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Launch, Outcome, frame
@@ -116,7 +116,7 @@ class Server:
 
     async def _answer(self, call: _Running, payload: bytes) -> None:
         try:
-            outcome, result = Outcome.DONE, await within(call, self._host.dispatch(call.op, payload))
+            outcome, result = Outcome.DONE, await await_within(call, self._host.dispatch(call.op, payload))
         except BaseException as error:  # sys.exit and KeyboardInterrupt too: they are the episode's own
             outcome = Outcome.EXHAUSTED if isinstance(error, MemoryError) else Outcome.RAISED
             result = pack(failure_of(error))

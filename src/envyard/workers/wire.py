@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from envyard.core.chance import seed_globals
 from envyard.core.environment import Environment
+from envyard.core.rng import seed_globals
 from envyard.modules.find import Module
 from envyard.modules.load import load_module
 
@@ -18,15 +18,15 @@ TOKEN_BYTES = 32
 _LENGTH = struct.Struct("<I")
 
 
-class Seat(Struct, frozen=True):
-    """Where a new process finds its parent."""
+class ParentAddress(Struct, frozen=True):
+    """Where a new process finds its parent: a socket, the token to send, and the shared slot."""
 
     address: str | tuple[str, int]
     token: str
     slot: str
 
 
-class Spec(Struct, frozen=True):
+class ModuleSpec(Struct, frozen=True):
     """An environment as the runtime holds it. Paths among `args` are relative to `cwd`."""
 
     module: Module
@@ -47,8 +47,8 @@ class Spec(Struct, frozen=True):
 class Launch(Struct, frozen=True):
     """All that a fresh interpreter is told."""
 
-    spec: Spec
-    seat: Seat
+    spec: ModuleSpec
+    parent: ParentAddress
     fork: bool
     step_timeout: float
     scratch: str

@@ -5,8 +5,7 @@ import mmap
 import signal
 from dataclasses import dataclass
 
-from envyard.core.defaults import MEMORY_LIMIT, STEP_TIMEOUT
-from envyard.core.system import kill
+from envyard.core.system import MEMORY_LIMIT, STEP_TIMEOUT, kill
 from envyard.core.types import Failure
 from envyard.workers.calls import Call
 from envyard.workers.launcher import Process
@@ -34,6 +33,8 @@ class Limits:
 
 
 class Worker:
+    """A worker process and its unanswered jobs. `watch` keeps their deadline and memory cap."""
+
     def __init__(self, process: Process, limits: Limits, exclusive: bool) -> None:
         self.process = process
         self.exclusive = exclusive

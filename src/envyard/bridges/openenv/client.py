@@ -50,7 +50,7 @@ class Server:
         return InfraError(f"{self.url} answered {status}: {said}")
 
 
-class Line:
+class Connection:
     """One session. `say` raises the server's `Refusal`, or `InfraError` if the line is lost."""
 
     def __init__(self, server: Server) -> None:
@@ -115,7 +115,7 @@ class Line:
         if self._reader:
             with suppress(ConnectionError):
                 await self._socket.send_str('{"type": "close"}')
-            await asyncio.wait([self._reader], timeout=2)  # the server frees the seat, then hangs up
+            await asyncio.wait([self._reader], timeout=2)  # the server frees the session, then hangs up
             self._reader.cancel()
             self._reader = None
         if http:

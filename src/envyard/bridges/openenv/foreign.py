@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from envyard.bridges.openenv.client import Line, Server
+from envyard.bridges.openenv.client import Connection, Server
 from envyard.bridges.openenv.protocol import Refusal
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import UsageError
@@ -16,7 +16,7 @@ _FIRST_SEED = {"eval": 0, "train": 2**30}
 
 @dataclass
 class Foreign(Environment):
-    """Task n is the server's reset with a seed of its own."""
+    """A server that is not envyard's. Its task n is a reset with a seed made from n."""
 
     server: Server
     schema: dict[str, Any]  # of an action
@@ -45,7 +45,7 @@ def _text(value: Any) -> str:
 
 class _Conversation(Episode):
     def __init__(self, env: Foreign, task: Task) -> None:
-        self._env, self._task, self._line = env, task, Line(env.server)
+        self._env, self._task, self._connection = env, task, Connection(env.server)
         self._rewards: list[float] = []
         self._done = False
         fields = {name: kind for name, kind in env.schema.get("properties", {}).items() if name != "metadata"}
@@ -59,7 +59,7 @@ class _Conversation(Episode):
         return Step(await self._open(None if self._text_field else self._guide))
 
     async def _open(self, guide: str | None) -> list[Message]:
-        seen = self._show(await self._line.reset(self._task.info))
+        seen = self._show(await self._connection.reset(self._task.info))
         system = "\n\n".join(filter(None, [self._env.system_prompt, guide]))
         opening = [{"role": "user", "content": seen or "Begin."}]
         return [{"role": "system", "content": system}, *opening] if system else opening
@@ -84,7 +84,7 @@ class _Conversation(Episode):
 
     async def _act(self, action: dict[str, Any]) -> str:
         try:
-            result = await self._line.say("step", action)
+            result = await self._connection.say("step", action)
         except Refusal as refusal:
             if refusal.code != "VALIDATION_ERROR":
                 raise
@@ -98,7 +98,7 @@ class _Conversation(Episode):
         return Score(sum(self._rewards[-1:] if self._env.last_reward else self._rewards))
 
     async def close(self) -> None:
-        await self._line.close()
+        await self._connection.close()
 
 
 def _object_in(text: str) -> Any:
@@ -113,7 +113,7 @@ class _WithTools(_Conversation):
 
     async def reset(self) -> Step:
         messages = await self._open(None)
-        listed = await self._line.say("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+        listed = await self._connection.say("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
         functions = [
             {"name": tool["name"], "description": tool["description"], "parameters": tool["inputSchema"]}
             for tool in listed["result"]["tools"]

@@ -1,27 +1,133 @@
-"""`envyard serve`, from opening the module to the last session's end."""
+"""`envyard serve`: its HTTP routes, who may call them, and how the server starts and stops."""
 
 import asyncio
+import hmac
+import ipaddress
 import os
 import signal
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from typing import Any
+from urllib.parse import urlsplit
 
+import msgspec
 from aiohttp import web
 
+from envyard._version import __version__
 from envyard.bridges.openenv.catalogue import Catalogue
-from envyard.bridges.openenv.protocol import TOKEN_VAR
-from envyard.bridges.openenv.routes import application, is_loopback
-from envyard.bridges.openenv.sessions import Bounds, Sessions
-from envyard.bridges.shared.resident import open_singly
+from envyard.bridges.openenv.protocol import FORMAT_VERSION, TOKEN_VAR, About, Choice, Refusal, schemas
+from envyard.bridges.openenv.sessions import Bounds, Sessions, failed
+from envyard.bridges.shared.tickets import open_for_episodes
+from envyard.core.description import Description
 from envyard.core.errors import UsageError
+from envyard.core.plain import dumps, loads
 from envyard.core.system import allow_open_files
 from envyard.core.text import log
+from envyard.core.types import EnvError
 from envyard.rollout.settings import EnvSpec
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _json(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=dumps(value), status=status, content_type="application/json")
+
+
+def _fixed(value: Any) -> Handler:
+    async def give(request: web.Request) -> web.Response:
+        return _json(value)
+
+    return give
+
+
+def _from_a_website(request: web.Request) -> bool:
+    try:
+        return "Origin" in request.headers and not is_loopback(urlsplit(request.headers["Origin"]).hostname)
+    except ValueError:
+        return True
+
+
+def _guarded(handler: Handler, token: str | None) -> Handler:
+    async def guard(request: web.Request) -> web.StreamResponse:
+        shown = request.headers.get("Authorization", "").encode(errors="replace")
+        if token and not hmac.compare_digest(shown, f"Bearer {token}".encode(errors="replace")):
+            return _json({"detail": f'Send the server\'s {TOKEN_VAR} as "Authorization: Bearer ...".'}, 401)
+        if not token and _from_a_website(request):  # any page in a browser can reach loopback
+            return _json({"detail": f"A web page is served only with a token. Set {TOKEN_VAR}."}, 403)
+        return await handler(request)
+
+    return guard
+
+
+def _of_tasks(name: str, answer: Callable[[Choice], Awaitable[Any]]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        if request.match_info["name"] != name:
+            return _json({"detail": f'This server has only "{name}".'}, 404)
+        try:
+            return _json(await answer(msgspec.convert(loads(await request.read()), Choice)))
+        except (ValueError, Refusal) as error:
+            return _json({"detail": str(error)}, 422)
+        except EnvError as error:
+            return _json({"detail": str(failed(error))}, 500)
+
+    return handle
+
+
+def application(
+    name: str, about: Description, catalogue: Catalogue, sessions: Sessions, token: str | None
+) -> web.Application:
+    """What `openenv validate` reads is open to all, since it cannot send a token. Tasks are not."""
+    one_turn = about.single_turn and not about.members
+
+    async def health(request: web.Request) -> web.Response:
+        status, code = ("unhealthy", 503) if sessions.draining else ("healthy", 200)
+        return _json({"status": status, "sessions": len(sessions)}, code)
+
+    async def count(choice: Choice) -> Any:
+        return {"num_tasks": await catalogue.size(choice.split or "")}
+
+    async def describe(choice: Choice) -> Any:
+        task = await catalogue.pick(choice)
+        return {"task": {"id": task.id, "tags": task.tags, "prompt": task.prompt if one_turn else []}}
+
+    marks = about.prefill, about.has_levels, about.pass_threshold, about.pass_metric
+    metadata = {"name": name, "description": f"{name}, served by envyard", "version": __version__}
+    no_mcp = {"code": -32601, "message": "An episode's tools are called over /ws, as an action's tool_calls."}
+    routes = [
+        web.get("/ws", _guarded(sessions.accept, token)),
+        web.get("/health", health),
+        web.get("/metadata", _fixed(metadata)),
+        web.get("/schema", _fixed(schemas())),
+        web.post("/mcp", _fixed({"jsonrpc": "2.0", "id": None, "error": no_mcp})),
+        web.get("/envyard", _fixed(About(FORMAT_VERSION, name, about.splits, one_turn, *marks))),
+        web.get("/list_environments", _fixed([name])),
+        web.post("/{name}/num_tasks", _guarded(_of_tasks(name, count), token)),
+        web.post("/{name}/task", _guarded(_of_tasks(name, describe), token)),
+    ]
+    paths = {
+        route.path.replace("{name}", name): {
+            route.method.lower(): {"responses": {"200": {"description": "OK"}}}
+        }
+        for route in routes[1:]
+    }
+    openapi = {"openapi": "3.1.0", "info": {"title": name, "version": "1.0.0"}, "paths": paths}
+    app = web.Application(client_max_size=2**16)
+    app.add_routes([*routes, web.get("/openapi.json", _fixed(openapi))])
+    return app
+
 
 _SPARE_FILES = 512  # for the workers, and for connections that are being turned away
 
 
 async def serve(spec: EnvSpec, host: str, port: int, bounds: Bounds) -> None:
-    """Returns once SIGTERM has come and the sessions have drained."""
+    """Serve the environment until SIGTERM has come and the open sessions have ended."""
     token = os.environ.get(TOKEN_VAR, "").strip() or None
     if not token and not is_loopback(host):
         raise UsageError(
@@ -31,7 +137,7 @@ async def serve(spec: EnvSpec, host: str, port: int, bounds: Bounds) -> None:
     if not allow_open_files(bounds.max_sessions + _SPARE_FILES):
         log.warning("This process may open too few files for --max-sessions. Raise `ulimit -n`.")
     async with AsyncExitStack() as stack:
-        handle = await stack.enter_async_context(open_singly(spec, "eval"))
+        handle = await stack.enter_async_context(open_for_episodes(spec, "eval"))
         catalogue = Catalogue(handle)
         sessions = Sessions(handle, catalogue, bounds)
         app = application(spec.env_id, handle.description, catalogue, sessions, token)

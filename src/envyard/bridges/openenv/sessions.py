@@ -1,6 +1,7 @@
-"""The open WebSockets: how many there may be, and when each must go."""
+"""The open WebSockets: each client's episodes, how many clients there may be, and when each must go."""
 
 import asyncio
+import os
 import socket as sockets
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,9 +11,101 @@ from typing import Any
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from envyard.bridges.openenv.catalogue import Catalogue
-from envyard.bridges.openenv.protocol import Close, Refusal, Reset, read
-from envyard.bridges.openenv.seat import Seat
+from envyard.bridges.openenv.protocol import (
+    Act,
+    Action,
+    Ask,
+    Choice,
+    Close,
+    Observation,
+    Refusal,
+    Reset,
+    State,
+    read,
+)
+from envyard.core.plain import dumps
+from envyard.core.text import log
+from envyard.core.types import EnvError, Step
+from envyard.rollout.loop import LiveRollout
 from envyard.workers.handle import Handle
+
+
+def failed(error: EnvError) -> Refusal:
+    """An exception's text may quote the answer, so that goes only to the server's log."""
+    log.warning("The environment failed: %s", error.failure.traceback or error)
+    said = f"The environment failed ({error.failure.error}). See the server's log."
+    return Refusal("EXECUTION_ERROR", said)
+
+
+class ClientEpisodes:
+    def __init__(self, handle: Handle, catalogue: Catalogue) -> None:
+        self.playing = False
+        self._handle, self._catalogue = handle, catalogue
+        self._play: LiveRollout | None = None
+        self._episode_id: str | None = None
+
+    async def answer(self, message: Reset | Act | Ask) -> bytes:
+        """Raises `Refusal`. After one for bad input, the episode goes on."""
+        try:
+            if isinstance(message, Act):
+                return await self._step(message.data)
+            if isinstance(message, Reset):
+                return await self._reset(message.data)
+        except EnvError as error:
+            self.leave()
+            raise failed(error) from None
+        return dumps({"type": "state", "data": self._state()})
+
+    def leave(self) -> None:
+        self.playing = False
+        if self._play:
+            self._play.close()
+
+    def _state(self) -> State:
+        if self._play is None:
+            return State()
+        return State(self._episode_id, len(self._play.transcript.turns), self._play.task.id, not self.playing)
+
+    async def _reset(self, choice: Choice) -> bytes:
+        task = await self._catalogue.pick(choice)
+        self.leave()
+        self._play = LiveRollout(self._handle, task)
+        self._episode_id, self.playing = choice.episode_id or os.urandom(8).hex(), True
+        step = await self._play.reset()
+        return self._observation(step, None, {"task_id": task.id})
+
+    async def _step(self, action: Action) -> bytes:
+        play = self._play
+        if play is None or not self.playing:
+            why = "The episode has ended" if play else "This session is new, or the last one was dropped"
+            raise Refusal("SESSION_ERROR", f"{why}. Call reset.")
+        turns = len(play.transcript.turns)
+        if action.stop and not turns:
+            raise Refusal.invalid("An episode in which the model never spoke has no score.")
+        step = Step(truncated=True) if action.stop else await play.step(action.reply(turns))
+        if not step.done:
+            return self._observation(step, 0.0)
+        score = await play.finish(action.stop)
+        self.leave()
+        # Parting words, such as "the word was ...", are no part of the record and are not sent.
+        results = [message for message in step.messages if message["role"] == "tool"]
+        about = {
+            "task_id": play.task.id,
+            "metrics": score.metrics,
+            "stop_condition": play.transcript.stop_condition,
+            "is_truncated": play.transcript.is_truncated,
+        }
+        return self._observation(Step(results), score.reward, about)
+
+    def _observation(self, step: Step, reward: float | None, metadata: dict[str, Any] | None = None) -> bytes:
+        seen = Observation(
+            step.messages, self._play.recorder.tools if self._play else [], step.prefill, step.context
+        )
+        data: dict[str, Any] = {"observation": seen, "reward": reward, "done": not self.playing}
+        if metadata:
+            data["metadata"] = metadata
+        return dumps({"type": "observation", "data": data})
+
 
 _PARTING_SECONDS = 2.0
 _LONG_STEP = 1.0
@@ -32,7 +125,7 @@ class Bounds:
 @dataclass(eq=False, slots=True)
 class _Session:
     socket: web.WebSocketResponse
-    seat: Seat
+    episodes: ClientEpisodes
     busy: bool = False  # the environment is at work for it
     since: float = field(default_factory=monotonic)
     next_frame: asyncio.Task[Any] | None = None  # a read that began during a long step
@@ -68,7 +161,7 @@ class Sessions:
             with suppress(TimeoutError):  # a client looks for the reason only once it has spoken
                 await socket.receive(_PARTING_SECONDS)
         else:
-            farewell = await self._hold(_Session(socket, Seat(self._handle, self._catalogue)))
+            farewell = await self._hold(_Session(socket, ClientEpisodes(self._handle, self._catalogue)))
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(_PARTING_SECONDS):
                 if farewell:
@@ -85,7 +178,7 @@ class Sessions:
         finally:
             del self._open[session]
             talk.cancel()
-            session.seat.leave()
+            session.episodes.leave()
             if session.next_frame and session.next_frame.cancel():
                 await asyncio.wait([session.next_frame])
         if not talk.cancelled():
@@ -102,7 +195,7 @@ class Sessions:
                         return
                     if self.draining and isinstance(message, Reset):
                         raise _DRAINING
-                    answer = await session.seat.answer(message)
+                    answer = await session.episodes.answer(message)
                 except Refusal as refusal:
                     answer = refusal.encode()
                 session.busy, session.since = False, monotonic()
@@ -113,7 +206,7 @@ class Sessions:
         self._open[session].cancel()
 
     def watch(self) -> None:
-        """Call it a few times a second."""
+        """Close the sessions that are past their time. Call it a few times a second."""
         seconds, now = self._bounds.idle_timeout, monotonic()
         for session in self._open:
             if not session.busy and now - session.since > seconds:
@@ -128,7 +221,7 @@ class Sessions:
         while self._open:
             self.watch()
             for session in self._open:
-                at_rest = not session.busy and not session.seat.playing
+                at_rest = not session.busy and not session.episodes.playing
                 if at_rest or monotonic() >= deadline:
                     self._dismiss(session, _DRAINING)
             await asyncio.sleep(0.02)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envyard.bridges.shared.resident import open_singly
-from envyard.bridges.shared.text_play import TextPlay
-from envyard.bridges.shared.tickets import Ticket, portable
+from envyard.bridges.shared.text_episode import TextEpisode
+from envyard.bridges.shared.tickets import Ticket, open_for_episodes, portable
 from envyard.core.errors import UsageError
-from envyard.core.plain import digest, mend
+from envyard.core.plain import digest, json_safe
 from envyard.core.types import EnvError, Message
 from envyard.data.writing import NewFile
 from envyard.rollout.blocking import together
@@ -68,7 +67,7 @@ SHAPES: dict[str, Callable[[Entry], dict[str, Any]]] = {
 async def write_dataset(
     spec: EnvSpec, trainer: str, path: Path, split: str, count: int | None, difficulty: int | None
 ) -> int:
-    """Gives the number of rows."""
+    """Write one row for each task, in the trainer's shape, and give the number of rows."""
     shape = SHAPES.get(trainer.lower().replace("_", "-"))
     if shape is None:
         raise UsageError.unknown("trainer", trainer, SHAPES)
@@ -80,16 +79,16 @@ async def write_dataset(
         for index in indices:
             try:
                 task = await handle.task(split, index, difficulty)
-                play = TextPlay(handle, task)
+                play = TextEpisode(handle, task)
                 opening = await play.reset()
             except EnvError as error:
                 raise UsageError(f"Task {index} of {spec.env_id} could not be opened: {error}") from None
             await play.close()
-            rows[index] = mend(
+            rows[index] = json_safe(
                 shape(Entry(spec.env_id, index, task.id, opening, Ticket(origin, task).write()))
             )
 
-    async with open_singly(spec, split) as handle:
+    async with open_for_episodes(spec, split) as handle:
         check_split(handle, spec.env_id, split, difficulty is not None)
         indices = iter(
             range(await count_tasks(handle, spec.env_id, split, count or default_count("num_examples")))

@@ -1,1 +1,1 @@
-"""Verifiers, both ways: its modules as our environments, and our modules as its environments."""
+"""Our modules as Verifiers environments. The other direction is in `modules.verifiers`."""

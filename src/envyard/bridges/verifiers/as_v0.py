@@ -11,10 +11,10 @@ from verifiers.types import Response, ResponseMessage, RolloutOutput, Tool
 from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant, text_of
-from envyard.core.plain import mend
+from envyard.core.plain import json_safe
 from envyard.core.types import EnvError, Reply, Usage
 from envyard.modules.find import Module
-from envyard.rollout.blocking import there
+from envyard.rollout.blocking import await_in_background
 from envyard.rollout.group import score_group
 
 ENDLESS = {"train": 1000, "eval": 100}  # tasks taken of an endless split, since a dataset has an end
@@ -64,7 +64,7 @@ class ProxyEnv(vf.MultiTurnEnv):
             return Response(id="", created=0, model=state["model"], message=message)
 
     async def add_model_response(self, state: Any, prompt_messages: Any, response: Any) -> None:
-        """The turn is played at once, so that the last one is too."""
+        """Play the model's turn as soon as it arrives, since Verifiers never steps the last one."""
         await super().add_model_response(state, prompt_messages, response)
         play, used = state[_PLAY], response.usage
         message = as_assistant(response.message.model_dump(exclude={"tokens"}), len(play.transcript.turns))
@@ -112,7 +112,7 @@ class ProxyRubric(vf.Rubric):
         await self.score_group([state])
 
     async def score_group(self, states: list[Any]) -> None:
-        await there(score_group(self._proxy.handle, [s[_PLAY] for s in states if _PLAY in s]))
+        await await_in_background(score_group(self._proxy.handle, [s[_PLAY] for s in states if _PLAY in s]))
         for state in states:
             play = state.get(_PLAY)
             if play and play.error:
@@ -135,8 +135,8 @@ def _dataset(proxy: Proxy, wanted: str) -> Any:
         raise UsageError(f"The variable ENVYARD_NUM_TASKS must be a number above 0, but is {limit!r}.")
     rows = [
         {
-            "prompt": mend([{"role": m["role"], "content": text_of(m)} for m in task.prompt]),
-            "answer": "" if task.answer is None else mend(str(task.answer)),
+            "prompt": json_safe([{"role": m["role"], "content": text_of(m)} for m in task.prompt]),
+            "answer": "" if task.answer is None else json_safe(str(task.answer)),
             "info": {_TASK: pack_task(task)},
         }
         for task in islice(proxy.tasks(split), int(limit or proxy.size(split) or ENDLESS[wanted]))
@@ -146,7 +146,7 @@ def _dataset(proxy: Proxy, wanted: str) -> Any:
 
 async def _checked(call: Any) -> Any:
     try:
-        return await there(call)
+        return await await_in_background(call)
     except EnvError as error:
         raise vf.InfraError(str(error)) from None
 
@@ -154,4 +154,4 @@ async def _checked(call: Any) -> Any:
 def _theirs(messages: list[Any]) -> Any:
     from verifiers.utils.message_utils import normalize_messages
 
-    return normalize_messages(mend(messages))
+    return normalize_messages(json_safe(messages))

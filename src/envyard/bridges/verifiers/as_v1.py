@@ -10,12 +10,12 @@ from verifiers.v1.runtimes import ProgramResult
 from envyard.bridges.verifiers.proxy import Proxy, pack_task
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.messages import count_turns, text_of
-from envyard.core.plain import digest, dumps, mend
+from envyard.core.plain import digest, dumps, json_safe
 from envyard.core.types import Reply
 from envyard.modules.find import Module
 from envyard.policies.base import ContextOverflow, OutOfTurns, Policy, Request
 from envyard.policies.completion import Completion
-from envyard.rollout.blocking import there
+from envyard.rollout.blocking import await_in_background
 
 
 class Config(vf.TasksetConfig):
@@ -33,7 +33,7 @@ class ProxyTask(vf.Task[Data, vf.State, vf.TaskConfig]):
     pass
 
 
-class Seat(vf.EnvConfig):
+class LocalConfig(vf.EnvConfig):
     # The episodes run in our workers, so Verifiers' default, a remote sandbox, would stand idle.
     agent: vf.AgentConfig = vf.AgentConfig(runtime=vf.SubprocessConfig())
 
@@ -58,7 +58,7 @@ def plugin_classes(module: Module) -> dict[str, type]:
 
         def load(self) -> Iterator[ProxyTask]:
             for task in self._proxy.tasks(self.config.split):
-                shown = mend("\n\n".join(map(text_of, task.prompt)))  # the episode makes the real prompt
+                shown = json_safe("\n\n".join(map(text_of, task.prompt)))  # the episode makes the real prompt
                 data = Data(id=task.id, prompt=shown, args=self.config.args, envyard_task=pack_task(task))
                 yield ProxyTask(data, self.config.task)
 
@@ -69,7 +69,7 @@ def plugin_classes(module: Module) -> dict[str, type]:
             self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Any, data: Data
         ) -> Any:
             play = proxy_for(data.args).play(data.envyard_task)
-            await there(play.run(_Interception(endpoint, secret, ctx.model)))
+            await await_in_background(play.run(_Interception(endpoint, secret, ctx.model)))
             if (score := play.score) is None:
                 trace.stop_condition = None  # or Verifiers would let the error pass, with a reward of 0
                 raise InfraError(str(play.error))
@@ -79,7 +79,7 @@ def plugin_classes(module: Module) -> dict[str, type]:
                 trace.stop("max_turns")
             return ProgramResult(exit_code=0, stdout="", stderr="")
 
-    class EnvyardEnv(vf.Env[Seat]):
+    class EnvyardEnv(vf.Env[LocalConfig]):
         async def run(self, task: Any, agents: Any) -> None:
             if not isinstance(agents.agent.harness, EnvyardHarness):
                 raise UsageError(f"{module.name} brings its own harness. Leave out --env.agent.harness.id.")

@@ -16,7 +16,7 @@ from envyard.core.text import pass_on
 from envyard.core.types import Task
 from envyard.modules.find import Module
 from envyard.rollout.blocking import background_loop, wait_for
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 
@@ -43,9 +43,9 @@ class Proxy:
         for index in count() if size is None else range(size):
             yield wait_for(self.handle.task(split, index))
 
-    def play(self, packed: str) -> Play:
-        """Its methods must be awaited through `there`."""
-        return Play(self.handle, msgspec.convert(json.loads(packed), Task))
+    def play(self, packed: str) -> LiveRollout:
+        """Start a rollout of the task. Its methods must be awaited through `await_in_background`."""
+        return LiveRollout(self.handle, msgspec.convert(json.loads(packed), Task))
 
     def no_group_rewards(self, where: str) -> None:
         if self.handle.description.has_group_rewards:
@@ -57,5 +57,5 @@ def pack_task(task: Task) -> str:
     return json.dumps(plain(task))
 
 
-def close(play: Play) -> None:
+def close(play: LiveRollout) -> None:
     background_loop().call_soon_threadsafe(play.close)

@@ -19,7 +19,7 @@ def version() -> tuple[int, ...]:
 
 
 def adopt_v0(name: str, product: object) -> Environment | None:
-    """None unless it is a v0 environment."""
+    """Wrap a Verifiers v0 environment as one of ours. Gives None for anything else."""
     theirs = (kind for kind in type(product).__mro__ if kind.__module__.startswith("verifiers."))
     if not any(kind.__name__ == "Environment" for kind in theirs):
         return None
@@ -35,7 +35,7 @@ def adopt_v0(name: str, product: object) -> Environment | None:
 
 
 def adopt_v1(name: str, imported: ModuleType, args: Mapping[str, Any]) -> Environment | None:
-    """None unless the module exports a taskset."""
+    """Wrap the v1 taskset that a module exports. Gives None if it exports none."""
     base = getattr(sys.modules.get("verifiers.v1"), "Taskset", None)
     exported = (getattr(imported, each, None) for each in getattr(imported, "__all__", ()))
     if base is None or not any(isinstance(kind, type) and issubclass(kind, base) for kind in exported):

@@ -15,7 +15,7 @@ _EARLIER = "envyard_rewards"  # in a state: what each function gave while the ep
 
 
 def leaves(rubric: Any) -> Iterator[Any]:
-    """The rubrics that do the scoring, in its order."""
+    """The rubrics inside a rubric group that do the scoring, in order."""
     is_group = isinstance(rubric, vf.RubricGroup)
     if not is_group or _has_own_group_logic(rubric):
         yield rubric

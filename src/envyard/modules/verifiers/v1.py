@@ -20,7 +20,7 @@ from envyard.kinds.relay import Relay
 from envyard.kinds.tasks import make_task, task_id
 from envyard.modules.find import put_on_path
 from envyard.modules.verifiers import v1_harness
-from envyard.modules.verifiers.v1_endpoint import Switchboard
+from envyard.modules.verifiers.v1_endpoint import LoopbackEndpoint
 
 
 class V1Environment(Environment):
@@ -42,7 +42,7 @@ class V1Environment(Environment):
             paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sorted(put_on_path)]
             os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
         self.deterministic = not (servers or options.judges)
-        self.switchboard = Switchboard(self.env)
+        self.endpoint = LoopbackEndpoint(self.env)
         self._unread = iter(taskset)
         self._tasks: list[tuple[str, Any]] = []
         self._seen: Counter[str] = Counter()
@@ -126,7 +126,7 @@ class V1Episode(Relay):
 
     async def play(self) -> Step:
         owner = self._owner
-        async with owner.switchboard.line_to(self) as model:
+        async with owner.endpoint.context_for(self) as model:
             played = await owner.env.run_episode(owner.theirs(self.task.info["idx"]), model)
         errors = [*played.errors, *(error for trace in played.traces for error in trace.errors)]
         if not played.ok:

@@ -14,7 +14,7 @@ from verifiers.v1.configs.client import EvalClientConfig
 from envyard.kinds.relay import Relay, as_completion
 
 
-class Switchboard:
+class LoopbackEndpoint:
     """Keeps the endpoint and the environment's own servers up while any episode is being played."""
 
     def __init__(self, env: Any) -> None:
@@ -25,7 +25,7 @@ class Switchboard:
         self._client: Any = None
 
     @asynccontextmanager
-    async def line_to(self, relay: Relay) -> AsyncIterator[Any]:
+    async def context_for(self, relay: Relay) -> AsyncIterator[Any]:
         """Gives the `ModelContext` whose requests go to this episode."""
         name = token_hex(16)
         self._relays[name] = relay

@@ -28,7 +28,7 @@ _OPENING = (
 
 
 def write_report(listings: list[Listing], sample: int, output: Path) -> None:
-    """An earlier report is replaced, and no other file is."""
+    """Write the runs' report. It replaces an earlier report, but no other file."""
     with writing_to(output), suppress(FileNotFoundError), open(output, "rb") as file:
         if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
             raise UsageError(f"{output} exists, and is not a report. Choose another name, or remove it.")

@@ -26,7 +26,7 @@ _GROUP = 32  # the most rollouts side by side
 _HINT = 'words, "a phrase", reward<1, turns>3, a metric or a tag such as difficulty=2, is:error, is:truncated'
 
 
-class Group(ModalScreen[None]):
+class GroupScreen(ModalScreen[None]):
     BINDINGS = [("escape,g", "dismiss", "Back"), ("q", "app.quit", "Quit")]
     DEFAULT_CSS = """
     Group { background: $background; }
@@ -184,4 +184,4 @@ class Viewer(App[None]):
             by_index = self._selection.reader.groups[entry.example_id]
             group = [by_index[index] for index in sorted(by_index)]
             first = max(0, min(group.index(entry) if entry in group else 0, len(group) - _GROUP))
-            self.push_screen(Group([self._text(each) for each in group[first : first + _GROUP]]))
+            self.push_screen(GroupScreen([self._text(each) for each in group[first : first + _GROUP]]))

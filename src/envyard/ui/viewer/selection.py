@@ -86,7 +86,7 @@ class Selection:
         return not self.reader.at_end or self._looked_at < len(self._entries)
 
     def advance(self, seconds: float) -> bool:
-        """Read on and search on. True if the list may have changed."""
+        """Read and filter more of the run, for a slice of time. True if the list may have changed."""
         reader, deadline = self.reader, monotonic() + seconds
         for _ in reader.read(seconds / 2 if self.query else seconds):
             pass

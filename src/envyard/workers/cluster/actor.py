@@ -22,7 +22,7 @@ from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.venvs import interpreter_for
 from envyard.workers.calls import Call, Displaced, Revoked
-from envyard.workers.cluster.parcel import Parcel, unwrap
+from envyard.workers.cluster.archive import ModuleArchive, unwrap
 from envyard.workers.host import pack, unpack
 from envyard.workers.launcher import Launcher
 from envyard.workers.pool import Pool
@@ -31,7 +31,7 @@ from envyard.workers.worker import Limits
 HEARTBEAT = 5.0  # seconds after which `collect` returns, even with nothing
 
 
-class News(IntEnum):
+class Event(IntEnum):
     """An item that is collected is (this, the call's number, its value, seconds busy)."""
 
     DONE = 0
@@ -52,7 +52,7 @@ class NodeActor:
         self._has_news = asyncio.Event()
 
     async def start(
-        self, life: int, version: str, parcel: bytes, limits: Limits, cap: int | None, env: dict[str, str]
+        self, life: int, version: str, archive: bytes, limits: Limits, cap: int | None, env: dict[str, str]
     ) -> tuple[str, str | None]:
         """Load the module. Gives this node's id, and why it failed if it did."""
         import ray
@@ -64,15 +64,15 @@ class NodeActor:
         os.environ.update(env)
         loop = asyncio.get_running_loop()
 
-        def tell(news: News, value: Any) -> None:
-            loop.call_soon_threadsafe(self._tell, news, 0, value)
+        def tell(event: Event, value: Any) -> None:
+            loop.call_soon_threadsafe(self._tell, event, 0, value)
 
-        log.handlers = [_Relay(partial(tell, News.WARNED))]
+        log.handlers = [_Relay(partial(tell, Event.WARNED))]
         try:
             self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="envyard-"))
-            spec = await asyncio.to_thread(unwrap, unpack(parcel, Parcel), Path(self._scratch))
+            spec = await asyncio.to_thread(unwrap, unpack(archive, ModuleArchive), Path(self._scratch))
             python = await asyncio.to_thread(interpreter_for, spec.module)
-            launcher = Launcher(spec, python, limits.seconds, partial(tell, News.PRINTED), self._scratch)
+            launcher = Launcher(spec, python, limits.seconds, partial(tell, Event.PRINTED), self._scratch)
             self._pool = Pool(launcher, limits, cap)
             await self._pool.start()
         except (UsageError, OSError) as error:
@@ -107,7 +107,7 @@ class NodeActor:
         return self._take_news()
 
     async def stop(self) -> list[tuple[int, int, Any, float]]:
-        """Close the episodes and end the workers. Gives the last news."""
+        """Close the episodes and end the workers. Gives the events that were not yet collected."""
         pool, self._pool, self._life = self._pool, None, 0
         if pool:
             await pool.close()
@@ -124,23 +124,23 @@ class NodeActor:
     def _finished(self, number: int, call: Call, future: "asyncio.Future[bytes]") -> None:
         error = Displaced("The episode was closed.", False) if future.cancelled() else future.exception()
         if error is None:
-            self._tell(News.DONE, number, future.result(), call.busy)
+            self._tell(Event.DONE, number, future.result(), call.busy)
         elif isinstance(error, EnvError):
-            self._tell(News.FAILED, number, (pack(error.failure), error.exhausted), call.busy)
+            self._tell(Event.FAILED, number, (pack(error.failure), error.exhausted), call.busy)
         elif isinstance(error, Revoked):
-            self._tell(News.REVOKED, number, None)
+            self._tell(Event.REVOKED, number, None)
         else:
             self._homes.pop(number, None)
-            self._tell(News.DISPLACED, number, (str(error), getattr(error, "suspect", False)))
+            self._tell(Event.DISPLACED, number, (str(error), getattr(error, "suspect", False)))
 
-    def _tell(self, news: News, number: int, value: Any, busy: float = 0.0) -> None:
-        self._news.append((int(news), number, value, busy))
+    def _tell(self, event: Event, number: int, value: Any, busy: float = 0.0) -> None:
+        self._news.append((int(event), number, value, busy))
         self._has_news.set()
 
     def _take_news(self) -> list[tuple[int, int, Any, float]]:
-        news, self._news = self._news, []
+        event, self._news = self._news, []
         self._has_news.clear()
-        return news
+        return event
 
 
 class _Relay(logging.Handler):

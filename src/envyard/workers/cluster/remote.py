@@ -9,7 +9,7 @@ from typing import Any
 
 from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Call, Displaced, Revoked
-from envyard.workers.cluster.actor import News
+from envyard.workers.cluster.actor import Event
 from envyard.workers.host import unpack
 
 MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
@@ -27,7 +27,7 @@ class Home:
 
 
 class RemotePool:
-    def __init__(self, actor: Any, life: int, node: str, hear: Callable[[News, Any], None]) -> None:
+    def __init__(self, actor: Any, life: int, node: str, hear: Callable[[Event, Any], None]) -> None:
         self.actor, self.node = actor, node
         self.is_lost = self.is_hung = self.is_closing = False
         self._life, self._hear = life, hear
@@ -84,22 +84,22 @@ class RemotePool:
         raise TimeoutError
 
     def deliver(self, batch: list[tuple[int, int, Any, float]]) -> None:
-        for news, number, value, busy in batch:
+        for event, number, value, busy in batch:
             if not number:
-                self._hear(News(news), value)
+                self._hear(Event(event), value)
                 continue
             call, future = self._waiting.pop(number)
             call.busy = busy
-            if news == News.DISPLACED:
+            if event == Event.DISPLACED:
                 self._episodes.discard(number)
             if future.done():
                 continue
-            if news == News.DONE:
+            if event == Event.DONE:
                 future.set_result(value)
-            elif news == News.FAILED:
+            elif event == Event.FAILED:
                 future.set_exception(EnvError(unpack(value[0], Failure), exhausted=value[1]))
             else:
-                future.set_exception(Revoked() if news == News.REVOKED else Displaced(*value))
+                future.set_exception(Revoked() if event == Event.REVOKED else Displaced(*value))
 
     async def drain(self) -> None:
         while (self._outbox or self._sending) and not self.is_lost:

@@ -12,7 +12,9 @@ from envyard.core.types import T
 
 
 @types.coroutine
-def within(context: AbstractContextManager[Any], coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+def await_within(
+    context: AbstractContextManager[Any], coroutine: Coroutine[Any, Any, T]
+) -> Generator[Any, Any, T]:
     """Await a coroutine inside `context`, leaving the context whenever the coroutine waits.
 
     So the context sees StopIteration when the coroutine returns, and no exception when it waits.
@@ -64,7 +66,7 @@ def _numpys(module: Any) -> _Global:
 
 
 def generators() -> dict[str, _Global]:
-    """numpy's is among them only if numpy has been imported."""
+    """The global random generators, by name. numpy's is among them only if numpy has been imported."""
     numpy = getattr(sys.modules.get("numpy"), "random", None)
     return {"random": _PYTHONS, "numpy": _numpys(numpy)} if numpy else {"random": _PYTHONS}
 
@@ -74,7 +76,7 @@ def seed_globals(seed: int) -> None:
         generator.seed(seed)
 
 
-class Chance:
+class RngState:
     """A private state of `random` and `numpy.random`, in force inside `with`.
 
     Unless it is `lasting`, it serves one call, and saves the cost of reading the state back at the end.
@@ -109,7 +111,7 @@ class Chance:
                 self._saved[name] = generator.undraw(generator.save())
 
 
-class Undisturbed:
+class PreservedRng:
     """Leaves the caller's generators as it found them, for episodes played in the caller's process."""
 
     def __enter__(self) -> None:

@@ -6,7 +6,7 @@ import numpy
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from envyard.core.chance import Chance, seed_globals
+from envyard.core.rng import RngState, seed_globals
 
 ACTS = {
     "nothing": lambda: None,
@@ -29,7 +29,7 @@ def test_calls_between_a_neighbours_draw_what_calls_in_a_row_would(acts, seed):
     calls = [*map(ACTS.get, acts), random.random, ACTS["half of a normal pair"], numpy.random.normal]
     seed_globals(seed)
     alone = [call() for call in calls]
-    own, neighbour, drawn = Chance(seed, lasting=True), Chance(seed + 1, lasting=True), []
+    own, neighbour, drawn = RngState(seed, lasting=True), RngState(seed + 1, lasting=True), []
     for call in calls:
         with own:
             drawn.append(call())

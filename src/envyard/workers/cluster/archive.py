@@ -18,7 +18,7 @@ from envyard.core.errors import UsageError
 from envyard.core.plain import map_texts
 from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
 from envyard.modules.requirements import siblings
-from envyard.workers.wire import Spec
+from envyard.workers.wire import ModuleSpec
 
 MAX_BYTES = 2**29
 
@@ -26,15 +26,15 @@ _LEFT_BEHIND = (".*", "__pycache__", "*.egg-info")  # hidden files may be keys
 _IMPORTED = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
-class Parcel(Struct, frozen=True):
+class ModuleArchive(Struct, frozen=True):
     """In `spec`, the module's paths are relative to the archive. `moved` are files named by other paths."""
 
-    spec: Spec
-    archive: bytes
+    spec: ModuleSpec
+    zipped: bytes
     moved: dict[str, str]
 
 
-def wrap(spec: Spec) -> Parcel:
+def wrap(spec: ModuleSpec) -> ModuleArchive:
     """The module, those that it builds on, and the files that its arguments name."""
     files: dict[str, Path] = {}
     module, *_ = [_add_module(each, files) for each in (spec.module, *siblings(spec.module))]
@@ -66,24 +66,24 @@ def wrap(spec: Spec) -> Parcel:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = (file.stat().st_mode & 0o777) << 16
             archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, 1)
-    return Parcel(replace(spec, module=module), buffer.getvalue(), moved)
+    return ModuleArchive(replace(spec, module=module), buffer.getvalue(), moved)
 
 
-def unwrap(parcel: Parcel, folder: Path) -> Spec:
+def unwrap(archive: ModuleArchive, folder: Path) -> ModuleSpec:
     """The spec for this node, whose files are then in that folder."""
     (folder / "cwd").mkdir(parents=True)
-    with zipfile.ZipFile(io.BytesIO(parcel.archive)) as archive:
-        for entry in archive.infolist():
-            os.chmod(archive.extract(entry, folder), entry.external_attr >> 16)
+    with zipfile.ZipFile(io.BytesIO(archive.zipped)) as zipped:
+        for entry in zipped.infolist():
+            os.chmod(zipped.extract(entry, folder), entry.external_attr >> 16)
 
     def here(text: str) -> str:
-        if text not in parcel.moved:
+        if text not in archive.moved:
             return text
-        copy = folder / parcel.moved[text]
+        copy = folder / archive.moved[text]
         is_here = os.path.isabs(text) and os.path.isfile(text) and filecmp.cmp(text, copy, shallow=False)
         return text if is_here else str(copy)
 
-    spec, module = parcel.spec, parcel.spec.module
+    spec, module = archive.spec, archive.spec.module
     module = replace(module, entry=str(folder / module.entry), root=str(folder / module.root))
     return replace(spec, module=module, args=map_texts(spec.args, here), cwd=str(folder / "cwd"))
 

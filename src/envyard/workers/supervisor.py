@@ -1,6 +1,6 @@
 """Sees that no process outlives a run, even if the run itself is killed.
 
-The keeper is the first process of a launch, and runs none of the environment's code, so nothing can
+The supervisor is the first process of a launch, and runs none of the environment's code, so nothing can
 hang it. Its standard input is a pipe from the run; when that closes, it ends all below it.
 """
 
@@ -21,8 +21,8 @@ GRACE = 2.0  # seconds in which workers may close their episodes
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(scratch: str) -> None:
-    """Split in two. The child returns; the parent stays behind as its keeper."""
+def supervise(scratch: str) -> None:
+    """Split in two. The child returns; the parent stays behind as its supervisor."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if not hasattr(os, "fork"):

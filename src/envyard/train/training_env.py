@@ -12,15 +12,14 @@ from envyard.core.types import EnvError, Rollout, stop_on_bad_input
 from envyard.evaluation.settings import run_of
 from envyard.evaluation.writer import RunWriter
 from envyard.policies.base import Policy
-from envyard.policies.tape import WINDOWED, Tape
+from envyard.policies.tokens import WINDOWED, TokenRecorder
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.settings import EnvSpec
-from envyard.runs.envlog import EnvLog
-from envyard.runs.store import RunFolder
+from envyard.runs.store import EnvLog, RunFolder
 from envyard.runs.summary import Summary
-from envyard.train.config import Playing
+from envyard.train.config import RolloutConfig
 
 
 class Row(NamedTuple):
@@ -34,17 +33,17 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, rollout: Rollout, policy: Policy) -> "Row":
-        if isinstance(policy, Tape):
+        if isinstance(policy, TokenRecorder):
             return cls(rollout, policy.prompt_ids, policy.completion_ids, policy.mask, policy.logprobs)
         return cls(rollout)
 
 
-class Arena:
+class TrainingEnv:
     """An environment that stays open while a model trains on one of its splits, or is evaluated there."""
 
     def __init__(
         self,
-        config: Playing,
+        config: RolloutConfig,
         env: str,
         args: dict[str, Any],
         split: str,
@@ -79,7 +78,7 @@ class Arena:
         """Open one episode, so that this is said before a model is loaded."""
 
         async def first_step() -> None:
-            with closing(Play(self.handle, await self.handle.task(self.split, 0))) as play:
+            with closing(LiveRollout(self.handle, await self.handle.task(self.split, 0))) as play:
                 if (await play.reset()).context:
                     raise UsageError(WINDOWED)
 

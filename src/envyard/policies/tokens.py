@@ -59,15 +59,17 @@ class Codec:
     def opening(self, request: Request) -> list[int]:
         return self._encode(self._format.render(request.messages, request.tools) + (request.prefill or ""))
 
-    def between(self, said: Message, last_id: int, news: list[Message], request: Request) -> list[int]:
+    def between(self, said: Message, last_id: int, event: list[Message], request: Request) -> list[int]:
         """What closes the model's turn, unless it did so itself, and then the news and the next cue."""
-        ids = self._after(said, news, request.tools, request.prefill or "")
+        ids = self._after(said, event, request.tools, request.prefill or "")
         close = next((at for at, token in enumerate(ids) if token in self.end_ids), None)
         if close is not None and (close <= 1 or said.get("tool_calls")):
             return ids[close + (ids[close] == last_id) :]
         return ids
 
-    def _after(self, said: Message, news: list[Message], tools: Tools | None, prefill: str = "") -> list[int]:
+    def _after(
+        self, said: Message, event: list[Message], tools: Tools | None, prefill: str = ""
+    ) -> list[int]:
         # The real history is never rendered again, since a template may rewrite it. A stand-in is.
         stand_in: Message = {"role": "assistant", "content": _MARK}
         if calls := said.get("tool_calls"):
@@ -75,7 +77,7 @@ class Codec:
             stand_in["tool_calls"] = [
                 {**call, "function": {**call["function"], "arguments": arguments}} for call in calls
             ]
-        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *news], tools)
+        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *event], tools)
         return self._encode(text.partition(_MARK)[2] + prefill)
 
     def reply(self, request: Request, prompt: list[int], sampled: Sampled, limit: int) -> Reply:
@@ -98,7 +100,7 @@ class Codec:
         return ids
 
 
-class Tape(Policy):
+class TokenRecorder(Policy):
     """Plays one episode. `mask` is 1 on the sampled ones of `completion_ids`, which alone have `logprobs`."""
 
     def __init__(self, codec: Codec, generate: Generate, max_tokens: int, max_length: int) -> None:
@@ -120,8 +122,8 @@ class Tape(Policy):
         self._tools = request.tools
         shown: list[int] = []
         if self._seen:
-            news = request.messages[len(self._seen) :]
-            shown = self._codec.between(self._seen[-1], self.completion_ids[-1], news, request)
+            event = request.messages[len(self._seen) :]
+            shown = self._codec.between(self._seen[-1], self.completion_ids[-1], event, request)
         else:
             self.prompt_ids = self._codec.opening(request)
         prompt = self.prompt_ids + self.completion_ids + shown
@@ -143,12 +145,12 @@ class Tape(Policy):
         return reply
 
 
-class Afresh(Policy):
+class StatelessPolicy(Policy):
     """Renders the whole history for each turn, as an endpoint does. Serves any number of episodes."""
 
     def __init__(self, codec: Codec, generate: Generate, max_tokens: int, max_length: int) -> None:
         super().__init__()
-        self._new_tape = partial(Tape, codec, generate, max_tokens, max_length)
+        self._new_tape = partial(TokenRecorder, codec, generate, max_tokens, max_length)
 
     async def act(self, request: Request) -> Reply:
         return await self._new_tape().act(replace(request, is_window=False))

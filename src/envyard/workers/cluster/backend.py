@@ -10,16 +10,16 @@ from typing import Any
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError
+from envyard.core.system import in_background
 from envyard.core.text import log
-from envyard.core.threads import in_background
 from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Call
-from envyard.workers.cluster.actor import News, NodeActor
-from envyard.workers.cluster.parcel import wrap
-from envyard.workers.cluster.reach import join
+from envyard.workers.cluster.actor import Event, NodeActor
+from envyard.workers.cluster.archive import wrap
+from envyard.workers.cluster.join import join
 from envyard.workers.cluster.remote import Home, RemotePool
 from envyard.workers.host import pack
-from envyard.workers.wire import Spec
+from envyard.workers.wire import ModuleSpec
 from envyard.workers.worker import Limits
 
 _JOIN_SECONDS = 60.0
@@ -33,7 +33,7 @@ _SHARED_VARIABLES = ("PYTHONHASHSEED", "ENVYARD_START_METHOD")
 
 class Cluster:
     def __init__(
-        self, address: str, spec: Spec, limits: Limits, cap: int | None, output: Callable[[bytes], None]
+        self, address: str, spec: ModuleSpec, limits: Limits, cap: int | None, output: Callable[[bytes], None]
     ) -> None:
         self._address, self._spec, self._limits, self._cap = address, spec, limits, cap
         self._output = output
@@ -43,7 +43,7 @@ class Cluster:
         self._hosts: dict[str, str] = {}
         self._actors: list[Any] = []
         self._pools: list[RemotePool] = []  # those that are ready, the least recently chosen first
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._supervisors: set[asyncio.Task[None]] = set()
         self._scout: asyncio.Task[None] | None = None
         self._backlog: deque[tuple[Call, asyncio.Future[bytes]]] = deque()
         self._faults: list[str] = []
@@ -57,16 +57,16 @@ class Cluster:
                 f"The Ray cluster at {self._address} did not let this process join in {_JOIN_SECONDS:g} s. "
                 "Run envyard on a machine that is one of its nodes."
             ) from None
-        self._parcel = self._ray.put(pack(wrap(self._spec)))
-        await self._hire()
-        if not self._keepers:
+        self._archive = self._ray.put(pack(wrap(self._spec)))
+        await self._add_worker()
+        if not self._supervisors:
             raise UsageError(f"No node of the Ray cluster at {self._address} has a CPU to offer.")
-        while self._keepers and not self._pools:
+        while self._supervisors and not self._pools:
             await asyncio.sleep(0.01)
         deadline = self._loop.time() + _STRAGGLER_SECONDS
-        while len(self._pools) < len(self._keepers) and self._loop.time() < deadline:
+        while len(self._pools) < len(self._supervisors) and self._loop.time() < deadline:
             await asyncio.sleep(0.01)
-        if not self._keepers:
+        if not self._supervisors:
             raise UsageError(self._faults[0])
         self._scout = asyncio.create_task(self._look_for_nodes())
         for fault in self._faults:
@@ -80,7 +80,9 @@ class Cluster:
             pool.send(call, future)
         else:
             self._backlog.append((call, future))
-            self._loop.call_later(self._limits.seconds if self._keepers else 0, self._give_up, call, future)
+            self._loop.call_later(
+                self._limits.seconds if self._supervisors else 0, self._give_up, call, future
+            )
         return future
 
     def release(self, worker: Home, farewell: Call) -> None:
@@ -97,7 +99,7 @@ class Cluster:
         try:
             await asyncio.gather(*map(stop, list(self._pools)))
         finally:
-            for task in (*self._keepers, self._scout):
+            for task in (*self._supervisors, self._scout):
                 if task:
                     task.cancel()
             for actor in self._actors:
@@ -126,9 +128,9 @@ class Cluster:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             with suppress(Exception):  # the head may be away for a while
-                await self._hire()
+                await self._add_worker()
 
-    async def _hire(self) -> None:
+    async def _add_worker(self) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         for node in await in_background(self._ray.nodes):
@@ -139,9 +141,9 @@ class Cluster:
                 place = NodeAffinitySchedulingStrategy(name, soft=True)
                 kind = self._ray.remote(**_RESERVED, max_restarts=-1, scheduling_strategy=place)(NodeActor)
                 self._actors.append(kind.remote())
-                keeper = asyncio.create_task(self._keep(self._actors[-1], name))
-                self._keepers.add(keeper)
-                keeper.add_done_callback(self._keepers.discard)
+                supervisor = asyncio.create_task(self._keep(self._actors[-1], name))
+                self._supervisors.add(supervisor)
+                supervisor.add_done_callback(self._supervisors.discard)
 
     async def _keep(self, actor: Any, node: str) -> None:
         """Have a pool running in this actor, through all its restarts."""
@@ -171,7 +173,7 @@ class Cluster:
 
     async def _start_pool(self, actor: Any, life: int, node: str) -> tuple[str, str | None]:
         shared = {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
-        arguments = life, __version__, self._parcel, self._limits, self._cap, shared
+        arguments = life, __version__, self._archive, self._limits, self._cap, shared
         for _ in range(_START_ATTEMPTS):
             try:
                 started: tuple[str, str | None] = await actor.start.remote(*arguments)
@@ -185,8 +187,8 @@ class Cluster:
             await asyncio.sleep(3)
         return node, said
 
-    def _hear(self, news: News, value: Any) -> None:
-        (self._output if news == News.PRINTED else self._warn)(value)
+    def _hear(self, event: Event, value: Any) -> None:
+        (self._output if event == Event.PRINTED else self._warn)(value)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

@@ -1,12 +1,11 @@
 """An episode for a trainer that has only text: no tool definitions go in, and no tool calls come out."""
 
-from envyard.bridges.shared import resident
-from envyard.bridges.shared.tickets import Ticket
+from envyard.bridges.shared.tickets import Ticket, handle_of
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Message, Reply, Rollout, Score, Task, Tools, Usage
 from envyard.policies.chat_format import read_reply, tools_as_text
-from envyard.rollout.loop import Play
+from envyard.rollout.loop import LiveRollout
 from envyard.workers.handle import Handle
 
 _END_TOKENS = (
@@ -21,11 +20,11 @@ def without_end_token(text: str) -> str:
     return text if end == "</s>" and "<s>" in text else text.removesuffix(end)
 
 
-class TextPlay:
+class TextEpisode:
     """Tools are described in the system prompt, and called in `<tool_call>` tags. It closes when it ends."""
 
     def __init__(self, handle: Handle, task: Task, max_turns: int | None = None) -> None:
-        self.play = Play(handle, task)
+        self.play = LiveRollout(handle, task)
         self._max_turns = max_turns
         self._tools: Tools | None = None
 
@@ -50,9 +49,9 @@ class TextPlay:
         try:
             step = await self.play.step(Reply(read_reply(without_end_token(text), self._tools, turn)))
             if not step.done and turn + 1 != self._max_turns:
-                news = step.messages or (step.context or [])[-1:]
+                event = step.messages or (step.context or [])[-1:]
                 has_new_tools, self._tools = self._tools != self.play.recorder.tools, self.play.recorder.tools
-                guide, *shown = self._as_text([{"role": "system", "content": ""}, *news])
+                guide, *shown = self._as_text([{"role": "system", "content": ""}, *event])
                 if (
                     has_new_tools
                 ):  # the system prompt has been sent, so they are described in the next message
@@ -76,9 +75,9 @@ class TextPlay:
         return [{"role": message["role"], "content": text_of(message)} for message in messages]
 
 
-async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextPlay, list[Message]]:
-    """A ticket's episode and its opening. For the background loop."""
-    play = TextPlay(await resident.handle_of(ticket.origin), ticket.task, max_turns)
+async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextEpisode, list[Message]]:
+    """Open a ticket's episode, and give it with its first messages. Runs in the background loop."""
+    play = TextEpisode(await handle_of(ticket.origin), ticket.task, max_turns)
     return play, await play.reset()
 
 
@@ -86,13 +85,13 @@ async def grade(
     ticket: Ticket, text: str, finish_reason: str = "stop", tokens: int = 0
 ) -> tuple[Rollout, bool]:
     """One reply to a single-turn task, and whether it passes. For the background loop."""
-    handle = await resident.handle_of(ticket.origin)
+    handle = await handle_of(ticket.origin)
     if not handle.description.of(ticket.task.tags).single_turn:
         raise UsageError(
             f"{ticket.origin.env_id} is not single-turn, so a reward function cannot grade it. "
             "Use the bridge's agent loop or generate function."
         )
-    play = Play(handle, ticket.task)
+    play = LiveRollout(handle, ticket.task)
     try:
         await play.reset()
         await play.step(Reply(read_reply(without_end_token(text), None, 0), finish_reason, Usage(0, tokens)))

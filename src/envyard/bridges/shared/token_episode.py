@@ -6,16 +6,15 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from envyard.bridges.shared import resident
-from envyard.bridges.shared.tickets import Ticket
+from envyard.bridges.shared.tickets import Ticket, handle_of
 from envyard.core.errors import InfraError
 from envyard.core.plain import dumps, loads
 from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.policies.base import ContextOverflow
-from envyard.policies.tape import Codec, Generate, Sampled, Tape
-from envyard.rollout.blocking import there
-from envyard.rollout.loop import Play
+from envyard.policies.tokens import Codec, Generate, Sampled, TokenRecorder
+from envyard.rollout.blocking import await_in_background
+from envyard.rollout.loop import LiveRollout
 
 _TRIES = 3
 
@@ -35,8 +34,8 @@ class Budget(NamedTuple):
     context: int | None = None
 
 
-class Played(NamedTuple):
-    tape: Tape
+class TokenRollout(NamedTuple):
+    recorder: TokenRecorder
     rollout: Rollout
     passed: bool
 
@@ -50,15 +49,15 @@ def _codec(tokenizer: Any, template_args: bytes) -> Codec:
     return Codec(tokenizer, loads(template_args))
 
 
-async def play_tokens(ticket: Ticket, codec: Codec, sample: Sample, budget: Budget) -> Played:
+async def play_tokens(ticket: Ticket, codec: Codec, sample: Sample, budget: Budget) -> TokenRollout:
     """Trainers have no place for a missing reward, so an episode that keeps failing raises `InfraError`."""
     trainers_loop = asyncio.get_running_loop()
 
-    def new_tape() -> Tape:
+    def new_recorder() -> TokenRecorder:
         generate = _within(budget, sample, trainers_loop)
-        return Tape(codec, generate, budget.turn or budget.response, budget.context or sys.maxsize)
+        return TokenRecorder(codec, generate, budget.turn or budget.response, budget.context or sys.maxsize)
 
-    return await there(_play(ticket, new_tape))
+    return await await_in_background(_play(ticket, new_recorder))
 
 
 def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> Generate:
@@ -80,14 +79,14 @@ def _within(budget: Budget, sample: Sample, loop: asyncio.AbstractEventLoop) -> 
     return generate
 
 
-async def _play(ticket: Ticket, new_tape: Callable[[], Tape]) -> Played:
-    handle = await resident.handle_of(ticket.origin)
+async def _play(ticket: Ticket, new_recorder: Callable[[], TokenRecorder]) -> TokenRollout:
+    handle = await handle_of(ticket.origin)
     for _ in range(_TRIES):
-        play, tape = Play(handle, ticket.task), new_tape()
-        await play.run(tape)
+        play, recorder = LiveRollout(handle, ticket.task), new_recorder()
+        await play.run(recorder)
         if (failure := play.error) is None:
             rollout = play.record(0, 0)
-            return Played(tape, rollout, bool(handle.description.passes(rollout, None)))
+            return TokenRollout(recorder, rollout, bool(handle.description.passes(rollout, None)))
         if failure.is_a(Aborted):
             raise Aborted
         why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"

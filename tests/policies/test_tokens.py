@@ -10,8 +10,8 @@ from support import SMALL_MODEL
 import envyard as ey
 from envyard.policies.local import LocalPolicy
 from envyard.policies.pretrained import load_tokenizer
-from envyard.policies.tape import Codec, Sampled, Tape
-from envyard.rollout.loop import Play
+from envyard.policies.tokens import Codec, Sampled, TokenRecorder
+from envyard.rollout.loop import LiveRollout
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 
@@ -44,11 +44,11 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-def played(env, tape):
+def played(env, recorder):
     async def go():
         handle = await Handle.open(InProcess(env))
-        play = Play(handle, await handle.task("eval", 0))
-        await play.run(tape, seed=0)
+        play = LiveRollout(handle, await handle.task("eval", 0))
+        await play.run(recorder, seed=0)
         return play.record(0, 0)
 
     return asyncio.run(go())
@@ -65,17 +65,17 @@ def scripted(tokenizer, *replies, max_tokens=99, max_length=9999):
         said[-1] = said[-1][:limit]
         return Sampled(said[-1], [-1.0] * len(said[-1]))
 
-    return Tape(Codec(tokenizer), generate, max_tokens, max_length), prompts, said
+    return TokenRecorder(Codec(tokenizer), generate, max_tokens, max_length), prompts, said
 
 
-def check_row(tape, prompts, said):
-    row = tape.prompt_ids + tape.completion_ids
+def check_row(recorder, prompts, said):
+    row = recorder.prompt_ids + recorder.completion_ids
     assert row == prompts[-1] + said[-1]
     assert all(row[: len(p) + len(s)] == p + s for p, s in zip(prompts, said, strict=True))
-    assert [t for t, m in zip(tape.completion_ids, tape.mask, strict=True) if m] == [
+    assert [t for t, m in zip(recorder.completion_ids, recorder.mask, strict=True) if m] == [
         t for s in said for t in s
     ]
-    assert tape.logprobs == [-float(m) for m in tape.mask]
+    assert recorder.logprobs == [-float(m) for m in recorder.mask]
     return row
 
 
@@ -83,13 +83,13 @@ def check_row(tape, prompts, said):
 def test_the_row_reads_as_the_template_would_write_it_and_keeps_the_sampled_ids(template):
     tokenizer = tokenizer_with(template)
     end = ENDS.get(template, "<|im_end|>")
-    tape, prompts, said = scripted(
+    recorder, prompts, said = scripted(
         tokenizer, (" pear", end), (" cut off here", end), (" fig", end), max_tokens=8
     )
-    rollout = played(Chat(prefill="Fruit:"), tape)
+    rollout = played(Chat(prefill="Fruit:"), recorder)
     assert [m["content"] for m in rollout.completion[::2]] == ["Fruit: pear", "Fruit: cut off", "Fruit: fig"]
     assert [turn.finish_reason for turn in rollout.turns] == ["stop", "length", "stop"]
-    text = tokenizer.decode(check_row(tape, prompts, said))
+    text = tokenizer.decode(check_row(recorder, prompts, said))
     whole = tokenizer.apply_chat_template(rollout.prompt + rollout.completion, tokenize=False)
     assert whole.startswith(text) and text.endswith(f"fig{end}")
 
@@ -97,9 +97,9 @@ def test_the_row_reads_as_the_template_would_write_it_and_keeps_the_sampled_ids(
 def test_reasoning_stays_in_the_row_although_the_template_would_drop_it():
     tokenizer = tokenizer_with("qwen3")
     thought = ("<think>\nred\n</think>\n\napple", "<|im_end|>")
-    tape, prompts, said = scripted(tokenizer, thought, thought)
-    rollout = played(Chat(turns=2), tape)
-    assert tokenizer.decode(check_row(tape, prompts, said)).count("red") == 2
+    recorder, prompts, said = scripted(tokenizer, thought, thought)
+    rollout = played(Chat(turns=2), recorder)
+    assert tokenizer.decode(check_row(recorder, prompts, said)).count("red") == 2
     assert (
         tokenizer.apply_chat_template(rollout.prompt + rollout.completion, tokenize=False).count("red") == 1
     )
@@ -108,23 +108,25 @@ def test_reasoning_stays_in_the_row_although_the_template_would_drop_it():
 @pytest.mark.parametrize("template", [None, "qwen2_5", "qwen3"])
 def test_tool_results_are_shown_and_masked(template):
     tokenizer = tokenizer_with(template)
-    tape, prompts, said = scripted(
+    recorder, prompts, said = scripted(
         tokenizer, (f"{CALL}\n{CALL}", "<|im_end|>"), ("5", "<|im_end|>"), max_tokens=999
     )
-    rollout = played(ey.ToolEnv([{"question": "2+3?"}], tools=[add]), tape)
+    rollout = played(ey.ToolEnv([{"question": "2+3?"}], tools=[add]), recorder)
     assert [m["role"] for m in rollout.completion] == ["assistant", "tool", "tool", "assistant"]
-    check_row(tape, prompts, said)
-    shown = tokenizer.decode([t for t, m in zip(tape.completion_ids, tape.mask, strict=True) if not m])
+    check_row(recorder, prompts, said)
+    shown = tokenizer.decode(
+        [t for t, m in zip(recorder.completion_ids, recorder.mask, strict=True) if not m]
+    )
     result = "<tool_response>\n5\n</tool_response>"
     assert shown == f"\n<|im_start|>user\n{result}\n{result}<|im_end|>\n<|im_start|>assistant\n"
 
 
 def test_a_full_context_ends_the_row_on_the_last_sampled_token():
     tokenizer = tokenizer_with()
-    tape, prompts, said = scripted(tokenizer, *[("pear", "<|im_end|>")] * 9, max_length=64)
-    rollout = played(Chat(turns=9), tape)
+    recorder, prompts, said = scripted(tokenizer, *[("pear", "<|im_end|>")] * 9, max_length=64)
+    rollout = played(Chat(turns=9), recorder)
     assert (rollout.stop_condition, rollout.reward, len(prompts)) == ("context_overflow", 0.0, 2)
-    assert len(check_row(tape, prompts, said)) <= 64
+    assert len(check_row(recorder, prompts, said)) <= 64
 
 
 def test_a_history_window_is_refused_by_name():
@@ -132,9 +134,9 @@ def test_a_history_window_is_refused_by_name():
         def env_response(self, messages, state):
             return ey.Step([{"role": "user", "content": "More."}], context=messages[-1:])
 
-    tape, prompts, _ = scripted(tokenizer_with(), *[("pear", "<|im_end|>")] * 3)
+    recorder, prompts, _ = scripted(tokenizer_with(), *[("pear", "<|im_end|>")] * 3)
     with pytest.raises(ey.UsageError, match="history window"):
-        played(Windowed(), tape)
+        played(Windowed(), recorder)
     assert len(prompts) == 1
 
 
@@ -145,11 +147,11 @@ def test_log_probabilities_recomputed_from_the_row_are_those_of_sampling():
     asyncio.run(policy.start())
     calling = ey.ToolEnv([{"question": "2+3?"}], tools=[add], max_turns=2, prefill=CALL)
     for env, roles in ((Chat(prefill="I like"), {"user"}), (calling, {"tool"})):
-        tape = Tape(policy._codec, policy._generate, 5, 9999)
-        assert {m["role"] for m in played(env, tape).completion} == {"assistant", *roles}
-        row = torch.tensor([tape.prompt_ids + tape.completion_ids])
+        recorder = TokenRecorder(policy._codec, policy._generate, 5, 9999)
+        assert {m["role"] for m in played(env, recorder).completion} == {"assistant", *roles}
+        row = torch.tensor([recorder.prompt_ids + recorder.completion_ids])
         with torch.no_grad():
-            logits = policy._sampler._model(row).logits[0, len(tape.prompt_ids) - 1 : -1]
-        again = (logits / 0.8).log_softmax(-1)[range(len(logits)), tape.completion_ids]
-        assert 0 < sum(tape.mask) < len(tape.mask)
-        assert (again * torch.tensor(tape.mask)).tolist() == pytest.approx(tape.logprobs, abs=2e-3)
+            logits = policy._sampler._model(row).logits[0, len(recorder.prompt_ids) - 1 : -1]
+        again = (logits / 0.8).log_softmax(-1)[range(len(logits)), recorder.completion_ids]
+        assert 0 < sum(recorder.mask) < len(recorder.mask)
+        assert (again * torch.tensor(recorder.mask)).tolist() == pytest.approx(recorder.logprobs, abs=2e-3)

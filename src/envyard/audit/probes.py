@@ -1,8 +1,11 @@
-"""Playing scripted replies against tasks, through the one rollout loop."""
+"""Probing an environment with scripted replies, and the findings that probes prove."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
 
 from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, is_reply
@@ -12,6 +15,20 @@ from envyard.policies.scripted import OraclePolicy
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.workers.handle import Handle
+
+Severity = Literal["error", "warning"]
+
+
+class Finding(Struct, frozen=True):
+    """`task` and `replies` are the proof, and `mend` says what to do. Only an error fails the check."""
+
+    check: str
+    severity: Severity
+    detail: str
+    mend: str
+    task: Task | None = None
+    replies: list[Message] = []
+
 
 JUNK = "zxq vrblk"
 MOST_TURNS = 4000  # GymEnv's default of 1,000 steps, with its retries, fits
@@ -39,7 +56,7 @@ class _Scripted(Policy):
 
 
 @dataclass
-class Trial:
+class Probe:
     task: Task
     rollout: Rollout
     passed: bool | None
@@ -60,24 +77,24 @@ class Trial:
         return self.rollout.reward
 
 
-class Player:
+class Prober:
     def __init__(self, handle: Handle, places: asyncio.Semaphore) -> None:
         self.handle = handle
         self.hung = False  # once true, more trials would only cost more time-outs
         self._places = places
 
-    async def play(self, task: Task, script: Script | None) -> Trial:
+    async def play(self, task: Task, script: Script | None) -> Probe:
         """A script of None is the oracle. Group rewards are earned beside one rollout of junk."""
         about = self.handle.description.of(task.tags)
         policies = [_Scripted(each) for each in ([script, [JUNK]] if about.has_group_rewards else [script])]
         rollout, *_ = await Group(self.handle, task, len(policies), slot=lambda: self._places).play_all(
             policies
         )
-        trial = Trial(task, rollout, about.passes(rollout, None))
-        self.hung |= (trial.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
-        return trial
+        probe = Probe(task, rollout, about.passes(rollout, None))
+        self.hung |= (probe.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
+        return probe
 
-    async def play_all(self, games: Sequence[tuple[Task, Script | None]]) -> list[Trial]:
+    async def play_all(self, games: Sequence[tuple[Task, Script | None]]) -> list[Probe]:
         """One goes first, so that a reply which hangs the environment costs one time-out."""
-        trials = [] if self.hung else [await self.play(*game) for game in games[:1]]
-        return trials + ([] if self.hung else await together(self.play(*game) for game in games[1:]))
+        probes = [] if self.hung else [await self.play(*game) for game in games[:1]]
+        return probes + ([] if self.hung else await together(self.play(*game) for game in games[1:]))

@@ -9,20 +9,20 @@ from accelerate.utils import broadcast_object_list, gather_object
 from envyard.core.text import log
 from envyard.core.types import Failure, Task
 from envyard.policies.pretrained import context_length
-from envyard.policies.tape import Afresh, Codec, Tape
+from envyard.policies.tokens import Codec, StatelessPolicy, TokenRecorder
 from envyard.rollout.blocking import together, wait_for
 from envyard.rollout.group import Group
 from envyard.rollout.sources import InOrder
-from envyard.train.arena import Row
-from envyard.train.config import Playing
+from envyard.train.config import RolloutConfig
 from envyard.train.engines import Sampling, engine_of
 from envyard.train.lockstep import Lockstep
+from envyard.train.training_env import Row
 
 _say_once = cache(log.warning)
 
 
-class Stage:
-    def __init__(self, trainer: Any, config: Playing) -> None:
+class ModelPlayer:
+    def __init__(self, trainer: Any, config: RolloutConfig) -> None:
         self.seconds = 0.0  # spent generating, in all
         self._trainer, self._concurrency, self._seed = trainer, config.concurrency, config.seed
         args = trainer.args
@@ -46,7 +46,7 @@ class Stage:
         mine = list(zip(numbers, broadcast_object_list(tasks)[0], strict=True))[rank::processes]
 
         async def play_group(number: int, task: Task | Failure) -> list[Row]:
-            kind = Tape if exact else Afresh
+            kind = TokenRecorder if exact else StatelessPolicy
             policies = [
                 kind(self._codec, lockstep.generate, sampling.max_tokens, self._max_length)
                 for _ in range(size)

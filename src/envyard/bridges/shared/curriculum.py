@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from envyard.bridges.shared import resident
-from envyard.bridges.shared.tickets import Ticket, portable
+from envyard.bridges.shared.tickets import Ticket, handle_of, portable
 from envyard.core.errors import InfraError
 from envyard.core.text import log
 from envyard.core.types import EnvError, Rollout
@@ -16,17 +15,17 @@ _AWAITED = 16_384  # a trainer drops some draws unplayed, and never says which
 _FAILURES_IN_A_ROW = 8
 
 
-class Drawing:
+class TicketCurriculum:
     def __init__(self, origin: EnvSpec, source: Adaptive) -> None:
         self._origin, self._source, self._next = origin, source, 0
 
     @classmethod
     async def open(
         cls, spec: EnvSpec, difficulty: int | None, seed: int | None, group_size: int
-    ) -> "Drawing":
+    ) -> "TicketCurriculum":
         checked({"difficulty": difficulty, "seed": seed, "rollouts_per_example": group_size})
         origin = portable(spec)
-        handle = await resident.handle_of(origin)
+        handle = await handle_of(origin)
         check_split(handle, spec.env_id, "train", difficulty is not None)
         return cls(origin, Adaptive(handle, "train", difficulty, spec.env_id, seed or 0, group_size))
 
