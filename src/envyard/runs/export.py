@@ -64,10 +64,10 @@ def _stretches(rollout: Rollout) -> list[_Stretch]:
     found: list[_Stretch] = []
     for shown, tools, reply in model_calls(rollout):
         so_far = found[-1].prompt + found[-1].completion if found else []
-        event = shown[len(so_far) :]
-        # An assistant message among the news is the environment's, and must not be learned from.
-        if found and tools == found[-1].tools and shown[: len(so_far)] == so_far and not count_turns(event):
-            found[-1].completion.extend([*event, reply])
+        added = shown[len(so_far) :]
+        # An assistant message among them is the environment's, and must not be learned from.
+        if found and tools == found[-1].tools and shown[: len(so_far)] == so_far and not count_turns(added):
+            found[-1].completion.extend([*added, reply])
         else:
             found.append(_Stretch(shown, [reply], tools))
     results = list(takewhile(lambda message: not is_reply(message), reversed(rollout.completion)))

@@ -48,8 +48,8 @@ class NodeActor:
         self._life = 0  # tells the calls of one `start` from those of another
         self._scratch = ""
         self._homes: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}  # the calls that opened episodes
-        self._news: list[tuple[int, int, Any, float]] = []
-        self._has_news = asyncio.Event()
+        self._events: list[tuple[int, int, Any, float]] = []
+        self._has_events = asyncio.Event()
 
     async def start(
         self, life: int, version: str, archive: bytes, limits: Limits, cap: int | None, env: dict[str, str]
@@ -102,9 +102,9 @@ class NodeActor:
         self._current(life)
         with suppress(TimeoutError):
             async with asyncio.timeout(HEARTBEAT):
-                await self._has_news.wait()
+                await self._has_events.wait()
         self._current(life)
-        return self._take_news()
+        return self._take_events()
 
     async def stop(self) -> list[tuple[int, int, Any, float]]:
         """Close the episodes and end the workers. Gives the events that were not yet collected."""
@@ -114,7 +114,7 @@ class NodeActor:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._homes.clear()
         await asyncio.sleep(0)
-        return self._take_news()
+        return self._take_events()
 
     def _current(self, life: int) -> Pool:
         if life != self._life or self._pool is None:
@@ -134,13 +134,13 @@ class NodeActor:
             self._tell(Event.DISPLACED, number, (str(error), getattr(error, "suspect", False)))
 
     def _tell(self, event: Event, number: int, value: Any, busy: float = 0.0) -> None:
-        self._news.append((int(event), number, value, busy))
-        self._has_news.set()
+        self._events.append((int(event), number, value, busy))
+        self._has_events.set()
 
-    def _take_news(self) -> list[tuple[int, int, Any, float]]:
-        event, self._news = self._news, []
-        self._has_news.clear()
-        return event
+    def _take_events(self) -> list[tuple[int, int, Any, float]]:
+        events, self._events = self._events, []
+        self._has_events.clear()
+        return events
 
 
 class _Relay(logging.Handler):

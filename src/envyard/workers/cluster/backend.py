@@ -58,7 +58,7 @@ class Cluster:
                 "Run envyard on a machine that is one of its nodes."
             ) from None
         self._archive = self._ray.put(pack(wrap(self._spec)))
-        await self._add_worker()
+        await self._add_nodes()
         if not self._supervisors:
             raise UsageError(f"No node of the Ray cluster at {self._address} has a CPU to offer.")
         while self._supervisors and not self._pools:
@@ -107,7 +107,7 @@ class Cluster:
 
     def _least_loaded(self) -> RemotePool | None:
         """By node, since an actor may be restarted beside another."""
-        # A failed send marks a pool as lost before its keeper has heard, and taken it off the list.
+        # A failed send marks a pool as lost before its supervisor has heard, and taken it off the list.
         alive = [pool for pool in self._pools if not pool.is_lost]
         if not alive:
             return None
@@ -128,9 +128,9 @@ class Cluster:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             with suppress(Exception):  # the head may be away for a while
-                await self._add_worker()
+                await self._add_nodes()
 
-    async def _add_worker(self) -> None:
+    async def _add_nodes(self) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         for node in await in_background(self._ray.nodes):
@@ -141,11 +141,11 @@ class Cluster:
                 place = NodeAffinitySchedulingStrategy(name, soft=True)
                 kind = self._ray.remote(**_RESERVED, max_restarts=-1, scheduling_strategy=place)(NodeActor)
                 self._actors.append(kind.remote())
-                supervisor = asyncio.create_task(self._keep(self._actors[-1], name))
+                supervisor = asyncio.create_task(self._supervise(self._actors[-1], name))
                 self._supervisors.add(supervisor)
                 supervisor.add_done_callback(self._supervisors.discard)
 
-    async def _keep(self, actor: Any, node: str) -> None:
+    async def _supervise(self, actor: Any, node: str) -> None:
         """Have a pool running in this actor, through all its restarts."""
         while True:
             life = next(self._lives)

@@ -59,7 +59,7 @@ class RemotePool:
         self._post((0, home.number, farewell.op, farewell.payload))
 
     async def listen(self) -> None:
-        """Pass on the actor's news. Returns when it is lost, having told its calls to go elsewhere."""
+        """Pass on the actor's events. Returns when it is lost, having told its calls to go elsewhere."""
         with suppress(Exception):  # Ray has many for a lost actor
             while not self.is_lost:
                 self.deliver(await self._collect())
