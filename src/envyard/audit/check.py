@@ -10,7 +10,7 @@ from envyard.audit import contents, rewards
 from envyard.audit.cheats import Solution
 from envyard.audit.evidence import Evidence
 from envyard.audit.probes import Finding, Prober
-from envyard.audit.sampling import TaskSample, by_tag, read_shelf, spread
+from envyard.audit.sampling import TaskSample, by_tag, read_sample, spread
 from envyard.core.errors import UsageError
 from envyard.core.types import EnvError
 from envyard.modules.find import find
@@ -42,13 +42,13 @@ async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> R
         elsewhere = await stack.enter_async_context(open_environment(one_worker, split, salt=1))
         audit = _Audit(here, elsewhere)
         try:
-            shelves = [await read_shelf(here, split, part) for part in here.description.parts]
+            samples = [await read_sample(here, split, part) for part in here.description.parts]
         except EnvError as error:
             raise UsageError(f"{spec.env_id}: {error}") from None
-        if not any(sample.tasks or sample.failures for sample in shelves):
+        if not any(sample.tasks or sample.failures for sample in samples):
             raise UsageError(f"{spec.env_id} has no tasks to check.")
-        each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(sample)) for sample in shelves))))
-        found = await together(audit.of_shelf(sample, each) for sample in shelves)
+        each = max(4, min(16, _TASKS_PLAYED // max(1, sum(len(by_tag(sample)) for sample in samples))))
+        found = await together(audit.of_sample(sample, each) for sample in samples)
     modules = [spec.module] if spec.module else [find(member.name) for member in spec.mix.values()]
     findings = [
         *(finding for part in found for finding in part),
@@ -63,7 +63,7 @@ class _Audit:
         self._places = asyncio.Semaphore(_IN_FLIGHT)
         self.tasks = self.episodes = 0
 
-    async def of_shelf(self, sample: TaskSample, each: int) -> list[Finding]:
+    async def of_sample(self, sample: TaskSample, each: int) -> list[Finding]:
         findings = sample.failures[:1]
         if not sample.tasks:
             return findings
@@ -87,7 +87,7 @@ class _Audit:
         findings += contents.duplicates(sample, about.single_turn)
         if sample.split != "train" and "train" in about.splits and (sample.size or len(about.parts) == 1):
             try:
-                training = await read_shelf(self._here, "train", sample.part)
+                training = await read_sample(self._here, "train", sample.part)
                 findings += contents.overlap(sample, training, about.single_turn)
             except (EnvError, UsageError) as error:
                 detail = f"The training set could not be read, so it went unchecked: {error}"

@@ -27,7 +27,7 @@ class TaskSample:
     failures: list[Finding] = field(default_factory=list)
 
 
-async def read_shelf(handle: Handle, split: str, part: str | None) -> TaskSample:
+async def read_sample(handle: Handle, split: str, part: str | None) -> TaskSample:
     sample = TaskSample(part, split, await handle.size(split, part))
     indices = list(range(_MOST_MADE)) if sample.size is None else spread(list(range(sample.size)), _MOST_READ)
     batch = 10 if sample.size is None else 500

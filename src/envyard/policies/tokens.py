@@ -59,16 +59,16 @@ class Codec:
     def opening(self, request: Request) -> list[int]:
         return self._encode(self._format.render(request.messages, request.tools) + (request.prefill or ""))
 
-    def between(self, said: Message, last_id: int, event: list[Message], request: Request) -> list[int]:
+    def between(self, said: Message, last_id: int, added: list[Message], request: Request) -> list[int]:
         """What closes the model's turn, unless it did so itself, and then the news and the next cue."""
-        ids = self._after(said, event, request.tools, request.prefill or "")
+        ids = self._after(said, added, request.tools, request.prefill or "")
         close = next((at for at, token in enumerate(ids) if token in self.end_ids), None)
         if close is not None and (close <= 1 or said.get("tool_calls")):
             return ids[close + (ids[close] == last_id) :]
         return ids
 
     def _after(
-        self, said: Message, event: list[Message], tools: Tools | None, prefill: str = ""
+        self, said: Message, added: list[Message], tools: Tools | None, prefill: str = ""
     ) -> list[int]:
         # The real history is never rendered again, since a template may rewrite it. A stand-in is.
         stand_in: Message = {"role": "assistant", "content": _MARK}
@@ -77,7 +77,7 @@ class Codec:
             stand_in["tool_calls"] = [
                 {**call, "function": {**call["function"], "arguments": arguments}} for call in calls
             ]
-        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *event], tools)
+        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *added], tools)
         return self._encode(text.partition(_MARK)[2] + prefill)
 
     def reply(self, request: Request, prompt: list[int], sampled: Sampled, limit: int) -> Reply:
@@ -122,8 +122,8 @@ class TokenRecorder(Policy):
         self._tools = request.tools
         shown: list[int] = []
         if self._seen:
-            event = request.messages[len(self._seen) :]
-            shown = self._codec.between(self._seen[-1], self.completion_ids[-1], event, request)
+            added = request.messages[len(self._seen) :]
+            shown = self._codec.between(self._seen[-1], self.completion_ids[-1], added, request)
         else:
             self.prompt_ids = self._codec.opening(request)
         prompt = self.prompt_ids + self.completion_ids + shown

@@ -49,9 +49,9 @@ class TextEpisode:
         try:
             step = await self.play.step(Reply(read_reply(without_end_token(text), self._tools, turn)))
             if not step.done and turn + 1 != self._max_turns:
-                event = step.messages or (step.context or [])[-1:]
+                added = step.messages or (step.context or [])[-1:]
                 has_new_tools, self._tools = self._tools != self.play.recorder.tools, self.play.recorder.tools
-                guide, *shown = self._as_text([{"role": "system", "content": ""}, *event])
+                guide, *shown = self._as_text([{"role": "system", "content": ""}, *added])
                 if (
                     has_new_tools
                 ):  # the system prompt has been sent, so they are described in the next message
