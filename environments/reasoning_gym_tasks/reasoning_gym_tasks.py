@@ -93,6 +93,8 @@ def upstream_score(answer: str | None, info: dict[str, Any]) -> float:
     try:
         with ey.cpu_limit(SECONDS):
             return float(dataset.score_answer(answer, deepcopy(entry)))
+    except MemoryError:  # which may be the machine's doing
+        raise
     except Exception:  # some scorers raise at an answer that they cannot read
         return 0.0
 

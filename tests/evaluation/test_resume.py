@@ -132,13 +132,13 @@ def test_a_saved_conversation_that_no_longer_fits_is_played_anew(endpoint):
     assert (ey.evaluate(resume="run").summary.scored, len(endpoint.bodies)) == (2, 12)
 
 
-def test_a_group_with_an_error_is_redone_whole(endpoint):
+def test_a_group_with_an_error_keeps_its_other_replies_and_is_scored_again(endpoint):
     Path("grader").write_text("1")
     options = {"env_args": {"kind": "group"}, "rollouts_per_example": 3, "retries": 0, "concurrency": 1}
     run = begin(endpoint, FLAKY, lambda _: refusal(500, "") if len(endpoint.bodies) == 4 else "x", **options)
     assert [r.reward for r in run.rollouts] == [0, 1, 2, None, 0, 1]
     assert [r.reward for r in ey.evaluate(resume="run").rollouts] == [0, 1, 2, 0, 1, 2]
-    assert (asked(endpoint), keys()) == ({"0": 3, "1": 6}, grid(2, 3))
+    assert (asked(endpoint), keys()) == ({"0": 3, "1": 4}, grid(2, 3))
 
 
 GENERATED = """

@@ -114,8 +114,9 @@ def test_an_anyio_scope_lasts_from_setup_to_cleanup(workers):
 
 
 def test_the_scope_closes_after_a_time_out_too():
+    """A call that waited too long is run once more, alone."""
     run = play(write_module(SCOPED), lambda _: "60", step_timeout=1)
-    assert (run.summary.error_counts, Path("closed").read_text()) == ({"StepTimeout": 3}, "xxx")
+    assert (run.summary.error_counts, Path("closed").read_text()) == ({"StepTimeout": 3}, "xxx" * 2)
 
 
 def test_the_scope_closes_after_an_interruption_and_no_task_is_left():

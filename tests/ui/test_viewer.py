@@ -125,7 +125,7 @@ def test_it_opens_the_runs_of_the_real_vf_eval(endpoint, release, module):
 
     endpoint.script = in_full(model)
     flags, args = (["--disable-env-server"], {"kind": "tool"}) if module == "classic" else ([], None)
-    paths = [ROOT / "tests" / "bridges" / "verifiers_modules"]
+    paths = [ROOT / "tests" / "modules" / "verifiers_modules"]
     [theirs] = vf_eval(release, module, endpoint.url, *flags, paths=paths, args=args, tasks=1)
 
     async def steps(view):

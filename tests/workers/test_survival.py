@@ -132,7 +132,9 @@ def test_an_isolated_episode_never_reuses_a_process(endpoint):
 
 def test_a_move_that_diverges_falls_back_on_the_original_episode(endpoint):
     source = HAZARDS.replace("sum(range(10**12))", "time.sleep(1)")
-    run = endpoint.play(write_module(source), sabotage("spin", 1), env_args={"honest": False})
+    run = endpoint.play(
+        write_module(source), sabotage("spin", 1), env_args={"honest": False, "deterministic": True}
+    )
     assert [r.reward for r in run.rollouts] == [1] * 8
     assert lines_in("opened") == lines_in("closed") > 8
 
@@ -193,7 +195,7 @@ class Chat(ey.MultiTurnEnv):
 
 def load_environment(reward, turns):
     rows, rubric = [{"question": "q"}] * 64, ey.Rubric([globals()[reward]])
-    return ey.SingleTurnEnv(rows, rubric) if turns == 1 else Chat(rows, rubric, turns)
+    return ey.SingleTurnEnv(rows, rubric) if turns == 1 else Chat(rows, rubric, turns, deterministic=True)
 """
 
 

@@ -151,8 +151,10 @@ class World:
                 self._shell.send(answer, deadline - _clock())
                 line = self._shell.receive(deadline - _clock())
                 message = json.loads(line)
-            except (TimeoutError, EOFError, ValueError, RecursionError) as error:
+            except (TimeoutError, EOFError, ValueError, RecursionError, ey.InfraError) as error:
                 raise ShellLost(error) from None
+            if _clock() > deadline + 1:  # it was suspended, and may have taken that for its time limit
+                raise ShellLost("It answered after its time was up.")
             if isinstance(message, str):
                 return message
             in_time = _clock() < limit

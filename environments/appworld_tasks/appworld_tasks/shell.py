@@ -68,6 +68,8 @@ class Line:
         return answer["result"]
 
     def on_alarm(self, *_: object) -> None:
+        if signal.SIGCONT in signal.sigpending():  # it was stopped, so the time was not the code's
+            os._exit(1)
         self._overdue = self._lock.locked()
         if self.running and not self._overdue:
             raise Exception(f"Execution timed out after {self.seconds:g} seconds.")
@@ -154,6 +156,8 @@ def run(code: str, file: str, names: dict[str, Any], line: Line, most: int) -> s
     linecache.cache[file] = (len(code), None, [text + "\n" for text in code.splitlines()], file)
     output = Output(most)
     signal.signal(signal.SIGALRM, line.on_alarm)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])
+    signal.sigtimedwait([signal.SIGCONT], 0)
     try:
         try:
             line.running = True

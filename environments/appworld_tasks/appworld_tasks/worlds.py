@@ -24,6 +24,7 @@ import envyard as ey
 
 KILLED = "Execution failed. The shell was killed, and the task has failed."
 
+_WORLDS = 4  # tried for one call, at the most
 _BOOT = "import sys; sys.path[:] = {path!r}; from appworld_tasks.warm import main; main()"
 
 
@@ -77,6 +78,7 @@ class Worlds:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
+                os.kill(self._process.pid, signal.SIGCONT)  # in case someone has stopped it
                 socket.send_fds(self._socket, [b"."], [theirs.fileno()])
             except OSError as error:
                 ours.close()
@@ -105,19 +107,21 @@ class World:
         self._socket: socket.socket | None = None
         self._pid, self._busy = 0, False
         self._output = output_name()
+        self._history: list[tuple[str, Any]] = []  # each piece of code, with its result
 
     async def execute(self, code: str) -> str:
-        """What the code printed. Whatever ends the shell or the world meanwhile is the code's doing."""
-        result = None if self.killed else await self._call("execute", code=code)
+        """What the code printed. Code that ends the shell or the world each time it is run has failed."""
+        result = None if self.killed else await self._insist("execute", code=code)
         if result is None:
             self.killed = True
             return KILLED
+        self._history.append((code, result))
         self.completed, self.api_calls = result["completed"], result["api_calls"]
         return str(result["output"])
 
     async def grade(self) -> dict[str, float] | None:
         """None if the grader failed, and then `fault` says how."""
-        verdict: dict[str, float] | None = await self._call("grade")
+        verdict: dict[str, float] | None = await self._insist("grade")
         return verdict
 
     def close(self) -> None:
@@ -129,13 +133,33 @@ class World:
             self._socket.close()
         shutil.rmtree(self._output, ignore_errors=True)
 
+    async def _insist(self, op: str, **arguments: Any) -> Any:
+        """A call's result, or None if it fails again in a new world: the first may have been killed."""
+        failures = 0
+        for _ in range(_WORLDS):
+            if self._socket or await self._open():
+                if (result := await self._call(op, **arguments)) is not None:
+                    return result
+                if (failures := failures + 1) == 2:
+                    return None
+            self.close()
+            self._socket = None
+        raise ey.InfraError(f"The world of {self._task_id} did not start: {self.fault}")
+
+    async def _open(self) -> bool:
+        """Start a world, and run in it the code that the episode has run so far."""
+        self._socket, self._output = self._worlds.fork(), output_name()
+        settings = self._worlds.settings
+        self._pid = await self._call("open", task_id=self._task_id, output=self._output, **settings)
+        for code, before in self._history if self._pid else ():
+            if (result := await self._call("execute", code=code)) is None:
+                return False
+            if (result["completed"], result["api_calls"]) != (before["completed"], before["api_calls"]):
+                raise ey.InfraError("The world was lost, and the episode's code went otherwise in a new one.")
+        return bool(self._pid)
+
     async def _call(self, op: str, **arguments: Any) -> Any:
-        if self._socket is None:
-            self._socket = self._worlds.fork()
-            settings = self._worlds.settings
-            self._pid = await self._call("open", task_id=self._task_id, output=self._output, **settings)
-            if not self._pid:
-                raise ey.InfraError(f"The world of {self._task_id} did not start: {self.fault}")
+        assert self._socket is not None
         loop, line = asyncio.get_running_loop(), b""
         self._busy = True
         with suppress(ConnectionError):

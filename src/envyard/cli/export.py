@@ -1,5 +1,6 @@
 """`envyard export`."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.data.writing import NewFile
 from envyard.runs.export import examples, select
+from envyard.runs.store import Results
 
 
 def export_command(
@@ -33,11 +35,13 @@ def export_command(
     if not runs or (best is not None and best < 1):
         raise UsageError("Name at least one run; and --best, if given, must be at least 1.")
     file = NewFile(output)
-    chosen = select(list(runs), min_reward, best, keep_truncated)
-    if not chosen:
-        raise UsageError(
-            "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
-        )
-    file.write(examples(chosen, reasoning), ragged=True)
-    tasks = len({rollout.task_id for rollout in chosen})
+    with ExitStack() as stack:
+        opened = {path: stack.enter_context(closing(Results(path))) for path in runs}
+        chosen = select(opened, min_reward, best, keep_truncated)
+        if not chosen:
+            raise UsageError(
+                "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
+            )
+        file.write(examples(chosen, reasoning), ragged=True)
+    tasks = len({choice.task_id for choice in chosen})
     say(f"Wrote {len(chosen):,} rollouts of {tasks:,} tasks to {output}.")

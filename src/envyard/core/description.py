@@ -37,6 +37,7 @@ class Description(Struct, frozen=True):
 
     parts: dict[str | None, Part]  # under None, an environment that is no mix
     has_summary: bool
+    may_move: bool
     has_eval_runner: bool
     oracle_is_a_guess: bool
     splits: list[str]

@@ -91,6 +91,12 @@ class Environment(ABC):
         """Only then are a run's rollouts kept in memory for `summarize`."""
         return type(self).summarize is not Environment.summarize
 
+    @property
+    def _may_move(self) -> bool:
+        """Whether its author wrote `deterministic=True`. Only then does a live episode move by replay."""
+        authors = (each for each in (self, *type(self).__mro__) if each is not Environment)
+        return self.deterministic and any("deterministic" in vars(each) for each in authors)
+
     def _fingerprint(self, split: str, count: int) -> str | None:
         """A hash of the split's first tasks, where one is cheap. Resuming checks it."""
         return None

@@ -95,6 +95,8 @@ def with_parsed_arguments(message: Message) -> Message:
     """Chat templates want a call's arguments as an object, where the protocol has them as text."""
 
     def parsed(function: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(function.get("arguments"), str):  # as an author may write it in a prompt
+            return function
         try:
             return {**function, "arguments": read_arguments(function["arguments"])}
         except BadCall:

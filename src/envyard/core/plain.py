@@ -47,6 +47,17 @@ def json_safe(value: Any) -> Any:
     return value
 
 
+def oversized(value: Any, depth: int = 64) -> str | None:
+    """Why settings could not be saved and read again, if they are too deep or hold an endless number."""
+    if isinstance(value, int) and abs(value) >= _MAX_INT:
+        return "a number has over 4,000 digits"
+    if not isinstance(value, dict | list | tuple):
+        return None
+    items = value.values() if isinstance(value, dict) else value
+    reasons = (oversized(item, depth - 1) for item in items) if depth else ["it is nested too deeply"]
+    return next(filter(None, reasons), None)
+
+
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     """Plain data with each text in it changed, but for the keys."""
     if isinstance(value, dict):

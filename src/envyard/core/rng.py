@@ -1,11 +1,14 @@
 """Keeps the global random generators of one episode apart from everyone else's."""
 
+import os
 import random
 import sys
+import threading
 import types
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractContextManager
 from functools import cache, partial
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
 from envyard.core.types import T
@@ -71,7 +74,34 @@ def generators() -> dict[str, _Global]:
     return {"random": _PYTHONS, "numpy": _numpys(numpy)} if numpy else {"random": _PYTHONS}
 
 
+class _SeedsNumpy:
+    """An import hook, for code that first imports numpy in the middle of a seeded call."""
+
+    seed: int | None = None
+
+    @classmethod
+    def use(cls, seed: int | None) -> None:
+        cls.seed = seed
+        if seed is not None and "numpy.random" not in sys.modules and cls not in sys.meta_path:
+            sys.meta_path.insert(0, cls)
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: Any = None) -> Any:
+        if name != "numpy.random" or not (spec := PathFinder.find_spec(name, path)):
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_seed(module: Any) -> None:
+            execute(module)
+            module.seed(None if cls.seed is None else cls.seed % 2**32)
+
+        loader.exec_module = execute_and_seed
+        return spec
+
+
 def seed_globals(seed: int) -> None:
+    _SeedsNumpy.use(seed)
     for generator in generators().values():
         generator.seed(seed)
 
@@ -92,6 +122,7 @@ class RngState:
         self._saved: dict[str, Any] = {}
 
     def __enter__(self) -> None:
+        _SeedsNumpy.use(self._seed)
         for name, generator in generators().items():
             if name in self._saved:
                 generator.restore(self._saved[name])
@@ -112,11 +143,33 @@ class RngState:
 
 
 class PreservedRng:
-    """Leaves the caller's generators as it found them, for episodes played in the caller's process."""
+    """Leaves the caller's generators as it found them, for episodes played in the caller's process.
+
+    Threads take turns inside it. One that stays for seconds is not waited for: it may be waiting for us.
+    """
+
+    _lock = threading.RLock()
+    _turns = 0
+    _overlong = -1  # the turn that nobody waits for any more
 
     def __enter__(self) -> None:
-        self._saved = [(generator, generator.save()) for generator in generators().values()]
+        cls = PreservedRng
+        self._held = False
+        while not self._held and (turn := cls._turns) != cls._overlong:
+            if cls._lock.acquire(timeout=5):
+                cls._turns, self._held = cls._turns + 1, True
+            elif turn == cls._turns:
+                cls._overlong = turn
+        self._seed = _SeedsNumpy.seed
+        self._saved = {name: generator.save() for name, generator in generators().items()}
 
     def __exit__(self, *_: object) -> None:
-        for generator, state in self._saved:
-            generator.restore(state)
+        for name, generator in generators().items():
+            if name in self._saved:
+                generator.restore(self._saved[name])
+            else:  # imported meanwhile, and so seeded by us
+                generator.seed(int.from_bytes(os.urandom(4)))
+        _SeedsNumpy.use(self._seed)
+        if self._held:
+            PreservedRng._turns += 1
+            PreservedRng._lock.release()

@@ -16,21 +16,21 @@ STEP_TIMEOUT = 300.0  # seconds
 MEMORY_LIMIT = 4096  # megabytes
 
 
-def allow_open_files(wanted: int) -> bool:
-    """Raise the soft limit, usually 256 or 1,024, as near to this as is allowed. False if it falls short."""
+def allow_open_files(wanted: int) -> int:
+    """Raise the soft limit, usually 256 or 1,024, as near to this as is allowed, and say how near that is."""
     if sys.platform == "win32":
-        return True
+        return wanted
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= wanted:
-        return True
+        return wanted
     for most in (wanted, hard, 10_240):  # macOS calls its hard limit infinite, and takes no more than that
         with suppress(ValueError, OSError, OverflowError):
             if soft < most <= wanted:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-                return most == wanted
-    return False
+                return most
+    return soft
 
 
 def kill(pid: int, how: int = getattr(signal, "SIGKILL", signal.SIGTERM)) -> None:

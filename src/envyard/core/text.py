@@ -40,3 +40,11 @@ def show_message(message: Message, limit: int | None = None) -> str:
         parts.append(shorten(f"{function.get('name')}({function.get('arguments')})", limit))
     body = printable("\n".join(filter(None, parts))).replace("\n", "\n" + " " * 11)
     return f"{printable(message['role']):>9}  {body}"
+
+
+def piles_up_marks(text: str) -> bool:
+    """Whether it has a run of combining marks so long that normalising it would take quadratic time."""
+    from unicodedata import category
+
+    runs = re.findall(r"[^\w\s\0-\x7f]{200,}", text)
+    return any("M" * 200 in "".join(category(character)[0] for character in run) for run in runs)

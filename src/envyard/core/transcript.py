@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from envyard.core.messages import FROM_ENVIRONMENT, is_reply
 from envyard.core.plain import digest
@@ -36,18 +37,29 @@ class Recorder:
 
     def add(self, reply: Reply, step: Step) -> None:
         """Record the model's reply, and the step that followed it."""
+        self.add_reply(reply)
+        self.add_step(step)
+
+    def add_reply(self, reply: Reply) -> None:
         shown, history = self.shown, self._history
         context = UNSET if shown == history else _pieces(shown, history, self._last_shown)
         tools = UNSET if self.tools == self._last_tools else _functions(self.tools)
-        outcome = step.reward, step.terminated, step.truncated
-        self.transcript.turns.append(Turn(reply.finish_reason, reply.usage, *outcome, context, tools))
+        self.transcript.turns.append(Turn(reply.finish_reason, reply.usage, context=context, tools=tools))
+        self.transcript.completion.append(reply.message)
+        history.append(reply.message)
+        self._last_shown, self._last_tools = shown, self.tools
+
+    def add_step(self, step: Step) -> None:
+        turns, self._step = self.transcript.turns, step
+        turns[-1] = replace(
+            turns[-1], reward=step.reward, terminated=step.terminated, truncated=step.truncated
+        )
         marked = (m | {FROM_ENVIRONMENT: True} if m["role"] == "assistant" else m for m in step.messages)
-        self.transcript.completion += [reply.message, *marked]
-        history += [reply.message, *step.messages]
-        self._step, self._last_shown, self._last_tools = step, shown, self.tools
+        self.transcript.completion += marked
+        self._history += step.messages
         self.tools = self.tools if step.tools is None else step.tools
         if step.terminated:
-            self.end("max_tokens" if reply.finish_reason == "length" else "done")
+            self.end("max_tokens" if turns[-1].finish_reason == "length" else "done")
         elif step.truncated:
             self.end("max_turns")
 

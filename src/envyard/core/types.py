@@ -125,7 +125,7 @@ class Failure(Struct, frozen=True):
 
 
 class EnvError(Exception):
-    """The environment raised. It is `exhausted` if it hung, crashed or ran out of memory instead."""
+    """The environment raised. It is `exhausted` if the call was shown to hang, crash or run out of memory."""
 
     def __init__(self, failure: Failure, exhausted: bool = False) -> None:
         super().__init__(str(failure))
@@ -184,6 +184,7 @@ class Rollout(Struct, kw_only=True):
     task_seed: int = 0
     task_prompt: list[Message] | None = None  # only where the episode opened with something else
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
+    replays: int | UnsetType = UNSET  # how often its actions were executed again, in another worker
 
 
 def value_of(rollout: Rollout, metric: str | None) -> float | None:

@@ -7,8 +7,10 @@ from typing import Any
 
 from envyard.core.errors import UsageError, one_line, require, suggest
 from envyard.data.columns import Columns, Record
+from envyard.data.text import MAX_BYTES
 
 _BATCH = 4096
+_UNPACKS_TO = 500  # times its own size, at the most
 _SPLITS = ("test", "validation", "train")  # in order of preference
 
 
@@ -17,10 +19,31 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
     try:
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             names = _choose(file.schema_arrow, columns, str(path))
-            batches = file.iter_batches(_BATCH, columns=names, use_threads=False)
-            yield from _records(batches, names, str(path))
+            yield from _records(_batches(file, names, path), names, str(path))
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}).") from None
+
+
+def _batches(file: Any, names: list[str], path: Path) -> Iterator[Any]:
+    """A small file can hold a vast text, or one long text in a million rows. Its size bounds what is read."""
+    size, about = path.stat().st_size, file.metadata
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    wanted = {name.partition(".")[0] for name in names} | set(names)
+    sizes = [
+        c.total_uncompressed_size
+        for c in chunks
+        if wanted & {c.path_in_schema, c.path_in_schema.partition(".")[0]}
+    ]
+    longest, unpacked = max(sizes, default=1), 0  # no value is longer than its chunk
+    rows = min(_BATCH, max(1, max(MAX_BYTES // 8, _UNPACKS_TO * size) // max(1, longest)))
+    most = max(MAX_BYTES, _UNPACKS_TO * size)
+    for batch in file.iter_batches(rows, columns=names, use_threads=False) if sum(sizes) <= most else ():
+        if (unpacked := unpacked + batch.nbytes) > most:
+            break
+        yield batch
+    if max(unpacked, sum(sizes)) > most:
+        raise UsageError(f"{path} has {size:,} bytes, but unpacks to over {most // 2**20:,} MB. Split it.")
 
 
 def hub_records(name: str, columns: Columns, subset: str | None, split: str | None) -> Iterator[Record]:

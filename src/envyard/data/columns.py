@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from string import Formatter
 from typing import Any
 
@@ -48,6 +49,7 @@ ROLES = {
         r"(best_)?(incorrect|wrong)_(answer|option|choice)s?_?\d? (incorrect|wrong)_?\d distractors?_?\d?",
     ),
 }
+MAX_COLUMNS = 16_384  # as in Excel
 SHARED = ("task_prefix",)  # what a file may say once, for all of its tasks
 
 _RANKS = {role: [re.compile("|".join(rank.split())) for rank in ranks] for role, ranks in ROLES.items()}
@@ -128,6 +130,7 @@ class Columns:
 
     def found_in(self, names: Sequence[str]) -> int:
         """How many of the two, a question and an answer, these names provide."""
+        names = names[:1000]  # this is asked of many rows
         fields: list[str | None] = [column for _, column in self._fields()]
         asks = any(_best("question", names, given) for given in fields or [self.question])
         return asks + bool(_best("answer", names, self.answer) or _best("scored options", names))
@@ -135,7 +138,12 @@ class Columns:
     def choose(self, names: Iterable[str], where: str, later: Iterable[str] = ()) -> list[str]:
         """The columns to read. `later` are those that only later rows have."""
         first = list(names)
-        every = first + list({fold(n): n for n in later if not _best("question", first, n)}.values())
+        if len(first) > MAX_COLUMNS:
+            raise UsageError(f"{where}: there are {len(first):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        known = set(map(fold, first))
+        every = first + list(
+            {fold(n): n for n in islice(later, 2 * MAX_COLUMNS) if fold(n) not in known}.values()
+        )
         question = [] if self.template else _best("question", first, self.question)
         if not question and not self.template:
             raise column_error(where, "question", f'no "{self.question or "question"}" column', first)

@@ -22,14 +22,16 @@ def json_records(path: Path, text: str, columns: Columns) -> Iterator[Record]:
         if not isinstance(record, dict):
             raise UsageError(f"{where}: expected a JSON object with a question and an answer.")
     if records:
-        later = dict.fromkeys(name for _, record in records for name in _names(record))
+        later = dict.fromkeys(name for _, record in records for name in record)  # before any inner ones
+        later |= dict.fromkeys(name for _, record in records for name in _names(record))
         wanted = columns.choose(_names(records[0][1]), records[0][0], later)
         yield from ((where, {name: _lookup(record, name) for name in wanted}) for where, record in records)
 
 
 def _names(record: dict[str, Any]) -> list[str]:
-    """A record's keys, and `outer.inner` for those one level down."""
-    inner = (f"{key}.{name}" for key, value in record.items() if isinstance(value, dict) for name in value)
+    """A record's keys, and `outer.inner` for those one level down, unless those are too many to be names."""
+    tables = ((key, value) for key, value in record.items() if isinstance(value, dict) and len(value) < 1000)
+    inner = (f"{key}.{name}" for key, value in tables for name in value)
     return [*record, *inner]
 
 

@@ -171,6 +171,5 @@ def _records(read: Callable[[], Rows], columns: Columns) -> Iterator[Record]:
                 f"{where}: there are values beyond the header's {width} columns. "
                 "Name the extra columns, or put quotes around a text that holds the separator."
             )
-        cells += [""] * (width - len(cells))
         if any(cells) and cells[:width] != header:  # joined files repeat their header
-            yield where, {name: cells[at] for name, at in places.items()}
+            yield where, {name: cells[at] if at < len(cells) else "" for name, at in places.items()}

@@ -71,7 +71,8 @@ def _tell_of_columns(source: object, names: list[str], maker: RowMaker) -> None:
     """As a warning, which reaches the user from a worker too. A plain question and answer need no word."""
     used = maker.used
     taken = {name.partition(".")[0] for columns in used.values() for name in columns}
-    outer = dict.fromkeys(n for n in names if n and ("." not in n or n.partition(".")[0] not in names))
+    known = set(names)
+    outer = dict.fromkeys(n for n in names if n and ("." not in n or n.partition(".")[0] not in known))
     left = [name[:40] for name in outer if name.partition(".")[0] not in taken]
     if left or set(map(fold, taken)) != {"question", "answer"} or maker.cuts_solutions:
         said = "; ".join(f"{role} from {', '.join(columns)}" for role, columns in used.items() if columns)

@@ -17,7 +17,7 @@ def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise UsageError(
             f"{path} holds {size / 2**20:,.0f} MB, and the limit is {MAX_BYTES // 2**20} MB. "
-            "Split it, or save it as Parquet, which has no limit."
+            "Split it, or save it as Parquet."
         )
 
 

@@ -6,6 +6,7 @@ import unicodedata
 from typing import Any
 
 from envyard.core.errors import UsageError
+from envyard.core.text import piles_up_marks
 
 MAX_FIELD = 1_000_000  # characters
 
@@ -38,6 +39,10 @@ def as_text(value: Any, column: str, where: str) -> str:
     text = "" if value is None else str(value).strip()
     if len(text) > MAX_FIELD:
         raise UsageError(f'{where}: "{column}" has {len(text):,} characters, and the limit is {MAX_FIELD:,}.')
+    if not text.isascii() and piles_up_marks(text):
+        raise UsageError(
+            f'{where}: "{column}" has hundreds of combining marks in a row, as no language does.'
+        )
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 

@@ -1,6 +1,8 @@
 """Writing rows to a new .jsonl or .parquet file."""
 
 import os
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +23,24 @@ class NewFile:
         if self._suffix == ".parquet":
             require("pyarrow", "data")
 
-    def write(self, rows: list[dict[str, Any]], ragged: bool = False) -> None:
+    def write(self, rows: Iterable[dict[str, Any]], ragged: bool = False) -> None:
         """In `ragged` rows, each column is a list of unlike objects. Arrow would pad them with nulls."""
         with atomically(self._path) as spare, spare.open("wb") as file:
             if self._suffix == ".jsonl":
                 file.writelines(dumps(row) + b"\n" for row in rows)
-            elif ragged:
-                datasets = require("datasets", "data")
-                datasets.disable_progress_bars()
-                columns = datasets.Features({name: datasets.List(datasets.Json()) for name in rows[0]})
-                datasets.Dataset.from_list(rows, features=columns).to_parquet(file)
-            else:
-                table = require("pyarrow", "data").Table.from_pylist(rows)
-                require("pyarrow.parquet", "data").write_table(table, file)
+                return
+            tables = (
+                _ragged(rows) if ragged else iter([require("pyarrow", "data").Table.from_pylist(list(rows))])
+            )
+            first = next(tables)
+            with require("pyarrow.parquet", "data").ParquetWriter(file, first.schema) as writer:
+                for table in chain([first], tables):
+                    writer.write_table(table)
+
+
+def _ragged(rows: Iterable[dict[str, Any]]) -> Iterator[Any]:
+    """Arrow tables of a few rows each."""
+    datasets, rest = require("datasets", "data"), iter(rows)
+    while some := list(islice(rest, 100)):
+        columns = datasets.Features({name: datasets.List(datasets.Json()) for name in some[0]})
+        yield datasets.Dataset.from_list(some, features=columns).data.table

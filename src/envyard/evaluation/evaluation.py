@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from pathlib import Path
+from shlex import quote
 from time import monotonic
 from typing import Unpack
 
@@ -27,6 +28,7 @@ from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.scheduler import Scheduler
 from envyard.rollout.settings import EnvLike, EnvSpec
 from envyard.rollout.sources import Adaptive, InOrder
+from envyard.runs.journal import Journal
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run, RunStopped, how_to_resume
 from envyard.runs.secrets import Secrets
@@ -59,6 +61,7 @@ class Evaluation:
                 return finished
             else:
                 spec = settings.revive(self._run, self._env, self._model)
+                self._notice_changed_code(spec)
             env_log = EnvLog(Secrets.of(self._run), keep=self._path is not None)
             handle, policy = await self._open(spec, env_log)
             # Everything that can be refused is tried before anything is written.
@@ -105,6 +108,19 @@ class Evaluation:
         sample = next(self._plan.kept(), None)
         self._folder.tidy()
         return Run(was.summary, path, sample)
+
+    def _notice_changed_code(self, spec: EnvSpec) -> None:
+        run, now = self._run, settings.code_digest(spec)
+        if self._plan.index and run.version_info.get("env_code", now) != now:
+            run.code_changed = True
+        run.version_info = run.version_info | {"env_code": now}
+        if run.code_changed:
+            log.warning(
+                "The code of %s has changed since the run began, so its old and new rewards may not be "
+                "alike. To score them all with today's code: envyard rescore %s",
+                run.env_id,
+                quote(str(self._path)),
+            )
 
     async def _open(self, spec: EnvSpec, env_log: EnvLog) -> tuple[Handle, Policy]:
         connecting = asyncio.create_task(self._connect(spec, env_log))
@@ -160,11 +176,15 @@ class Evaluation:
             for rollout in rollouts:
                 source.observe(rollout)
 
+        journal = Journal(self._folder.path, Secrets.of(run)) if self._folder else None
+        if journal:
+            self._stack.callback(journal.close)
         watched = self._options.get("progress") is not False and not policy.one_at_a_time
         concurrency = 1 if policy.one_at_a_time else min(run.concurrency, tally.total)
         try:
             with show_progress(tally, f"{run.env_id}, {run.model}") if watched else nullcontext():
-                await Scheduler(source, policy, run.seed, take).run(self._plan.assignments(), concurrency)
+                scheduler = Scheduler(source, policy, run.seed, take, journal)
+                await scheduler.run(self._plan.assignments(journal), concurrency)
         except BaseException as error:
             with suppress(UsageError):  # that would be the same full disk, and the first reason is the better
                 self._finish(source, writer)

@@ -1,16 +1,17 @@
 """Replaying a run's saved actions through today's environment, with no call to the model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import dumps
+from envyard.core.plain import digest, dumps
 from envyard.core.types import EnvError, Rollout, Task, stop_on_bad_input
 from envyard.evaluation import settings
 from envyard.evaluation.writer import RunWriter
@@ -18,10 +19,11 @@ from envyard.policies.scripted import ReplayDiverged
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
+from envyard.runs.journal import Saved
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import EnvLog, RunFolder, check_unused, read_metadata, read_rollouts
+from envyard.runs.store import EnvLog, Results, RunFolder, check_unused, read_metadata
 from envyard.workers.handle import Handle
 
 
@@ -34,7 +36,14 @@ class Change(NamedTuple):
 
 
 async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tuple[Run, list[Change]]:
-    run, saved = read_metadata(path), read_rollouts(path)
+    run = read_metadata(path)
+    with closing(Results(path)) as saved:
+        return await _rescore(path, run, saved, args, output)
+
+
+async def _rescore(
+    path: Path, run: Metadata, saved: Results, args: dict[str, Any], output: Path | None
+) -> tuple[Run, list[Change]]:
     if not saved or run.has_eval_runner or not (run.env_path or run.mix):
         raise UsageError(f"{path} cannot be replayed: it has no rollouts, or no module that made them.")
     if args and run.mix:
@@ -42,7 +51,7 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
     run.env_args |= args
     knows_contexts = not run.is_of_first_release
     spec = replace(settings.spec_of(run), ray=None)
-    fresh = {"rescored_from": str(path.absolute()), "tasks_digest": None, "time": 0.0}
+    fresh = {"rescored_from": str(path.absolute()), "tasks_digest": None, "time": 0.0, "code_changed": UNSET}
     run = settings.run_of(spec, **asdict(run) | fresh)
     output = output or settings.default_folder(run, spec.module)
     check_unused(output)
@@ -52,14 +61,13 @@ async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tupl
         about = handle.description
         if not all(each.is_replayable for each in about.members.values() or [about]):
             raise UsageError(f"{run.env_id} is never replayed: it has many turns, and is not deterministic.")
-        tasks = await _todays_tasks(handle, run, saved)
+        todays_task = await _index_tasks(handle, run)
         groups = (list(group) for _, group in groupby(saved, lambda rollout: rollout.example_id))
 
         async def replay_some() -> None:
             for group in groups:
-                writer.add(
-                    replayed := await _replay(handle, tasks[group[0].example_id], group, knows_contexts)
-                )
+                replayed = await _replay(handle, await todays_task(group), group, knows_contexts)
+                writer.add(replayed)
                 changes.extend(
                     change for pair in zip(group, replayed, strict=True) for change in _change(*pair)
                 )
@@ -78,25 +86,29 @@ def _change(old: Rollout, new: Rollout) -> Iterator[Change]:
         yield Change(new.example_id, new.rollout_index, before, after, new.notes.get("diverged"))
 
 
-async def _todays_tasks(handle: Handle, run: Metadata, saved: list[Rollout]) -> dict[int, Task]:
-    """Today's task for the same problem, so that a corrected answer counts. Failing that, the saved one."""
-    today: list[Task] = []
-    size = 0 if run.adaptive else await handle.size(run.split)
+async def _index_tasks(handle: Handle, run: Metadata) -> Callable[[list[Rollout]], Awaitable[Task]]:
+    """Finds today's task for a group's problem, so that a corrected answer counts; or else the saved one."""
+    by_id: dict[str, int] = {}
+    by_question: dict[str, int | None] = {}  # None where several ask the same
+    try:
+        size = 0 if run.adaptive else await handle.size(run.split)
+    except EnvError as error:
+        raise UsageError(f"{run.env_id}: {error.cause}") from None
     for index in range(min(run.num_examples or 0, 2**62 if size is None else size)):
         with suppress(EnvError):
-            today.append(await handle.task(run.split, index, run.difficulty))
-    by_id = {task.id: task for task in today}
-    asking: dict[bytes, list[Task]] = {}
-    for task in today:
-        if task.prompt:
-            asking.setdefault(dumps(task.prompt[-1:]), []).append(task)
-    tasks = {}
-    for rollout in filter(lambda rollout: rollout.task_id, saved):
-        prompt = rollout.prompt if rollout.task_prompt is None else rollout.task_prompt
-        old = Task(rollout.task_id, prompt, rollout.answer, rollout.info, rollout.task_seed, rollout.tags)
-        alike = asking.get(dumps(prompt[-1:]), [])
-        tasks[rollout.example_id] = by_id.get(old.id) or (alike[0] if len(alike) == 1 else old)
-    return {rollout.example_id: Task("") for rollout in saved} | tasks
+            task = await handle.task(run.split, index, run.difficulty)
+            by_id[task.id], question = index, digest(task.prompt[-1:])
+            by_question[question] = None if question in by_question or not task.prompt else index
+
+    async def todays_task(group: list[Rollout]) -> Task:
+        old = next((rollout for rollout in group if rollout.task_id), group[0])
+        prompt = old.prompt if old.task_prompt is None else old.task_prompt
+        if (index := by_id.get(old.task_id, by_question.get(digest(prompt[-1:])))) is not None:
+            with suppress(EnvError):
+                return await handle.task(run.split, index, run.difficulty)
+        return Task(old.task_id, prompt, old.answer, old.info, old.task_seed, old.tags)
+
+    return todays_task
 
 
 async def _replay(handle: Handle, task: Task, saved: list[Rollout], knows_contexts: bool) -> list[Rollout]:
@@ -104,7 +116,9 @@ async def _replay(handle: Handle, task: Task, saved: list[Rollout], knows_contex
     played = [old for old in saved if old.stop_condition != "error"]
     group = Group(handle, task, len(played), saved[0].example_id, knows_contexts=knows_contexts)
     again = {
-        new.rollout_index: new for old in played for new in await group.play(old.rollout_index, None, old)
+        new.rollout_index: new
+        for old in played
+        for new in await group.play(old.rollout_index, None, Saved(rollout=old))
     }
     return [
         _merged(old, again[old.rollout_index], task) if old.rollout_index in again else old for old in saved
@@ -120,4 +134,6 @@ def _merged(old: Rollout, new: Rollout, task: Task) -> Rollout:
     if dumps(new.prompt) != dumps(old.prompt):
         new.notes = new.notes | {"diverged": "Today's prompt is not the one that the model saw."}
         new.prompt, new.task_prompt = old.prompt, task.prompt
-    return replace(new, task_id=old.task_id, timing=old.timing)
+    return replace(
+        new, task_id=old.task_id, timing=old.timing, replays=(old.replays or 0) + (new.replays or 0) or UNSET
+    )

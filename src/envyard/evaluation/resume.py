@@ -12,6 +12,7 @@ from envyard.core.types import Rollout, Task
 from envyard.rollout.blocking import together
 from envyard.rollout.scheduler import Assignment
 from envyard.rollout.sources import InOrder
+from envyard.runs.journal import Journal, Saved
 from envyard.runs.metadata import Metadata
 from envyard.runs.store import Line, RunFolder
 
@@ -48,15 +49,21 @@ class Plan:
         """Every saved rollout, errors too, in the order in which they were written."""
         return self._folder.read(sorted(self.index.values())) if self._folder else iter(())
 
-    def assignments(self) -> Iterator[Assignment]:
+    def assignments(self, journal: Journal | None) -> Iterator[Assignment]:
+        """Each comes with the replies that have been paid for, from the results or from the journal."""
+        unfinished = journal.earlier if journal else {}
         for task, lines, wanted in self._tasks():
-            played: dict[int, Rollout] = {}
+            saved: dict[int, Saved] = {}
             if lines and wanted and self._folder:
-                saved = self._folder.read(lines[i] for i in wanted if i in lines)
-                played = {r.rollout_index: r for r in saved if r.stop_condition != "error"}
-            if self._run.has_group_rewards and len(played) < len(wanted):
-                played = {}
-            yield Assignment(task, wanted, played)
+                written = self._folder.read(lines[i] for i in wanted if i in lines)
+                saved = {each.rollout_index: Saved(rollout=each) for each in written if each.turns}
+            for index in {*lines, *wanted} if journal and unfinished else ():
+                noted, known = unfinished.pop((task, index), None), saved.get(index)
+                if journal and index not in wanted:
+                    journal.forget((task, index))
+                elif noted and len(noted.rollout.turns) >= len(known.rollout.turns if known else ()):
+                    saved[index] = noted
+            yield Assignment(task, wanted, saved)
 
     async def check_tasks(self, source: InOrder, was: Metadata) -> None:
         """Refuse to mix the rollouts of other tasks into a run."""

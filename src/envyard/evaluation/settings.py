@@ -12,13 +12,15 @@ from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, refuse_unknown
+from envyard.core.plain import digest
 from envyard.core.types import Message
 from envyard.hub.pull import origin_of
 from envyard.modules.find import Module, find
+from envyard.modules.requirements import siblings
 from envyard.policies.choose import default_model, endpoint_for
 from envyard.rollout.settings import STORED, EnvLike, EnvSpec, check_number, checked, default_count, env_name
 from envyard.runs.metadata import Metadata
-from envyard.runs.secrets import reveal
+from envyard.runs.secrets import is_same, reveal
 
 ModelLike = str | Callable[[list[Message]], Any]
 
@@ -62,7 +64,9 @@ def _given_fields(model: ModelLike | None, options: Options) -> dict[str, Any]:
     refuse_unknown(options, Options.__annotations__, "There is no option")
     given = checked(dict(options))
     sampling = given.pop("sampling_args", {})
-    sampling = {**sampling, **(sampling.pop("extra_body", None) or {})}
+    if not isinstance(extra := sampling.pop("extra_body", None) or {}, dict):
+        raise UsageError(f"extra_body must be a JSON object, but is {extra!r:.100}.")
+    sampling |= extra
     sampling.pop("extra_body", None)
     sampling |= {name: given.pop(name) for name in ("max_tokens", "temperature") if name in given}
     sampling = checked(sampling)
@@ -100,6 +104,7 @@ def run_of(spec: EnvSpec, **fields: Any) -> Metadata:
         "env_version": module.version() if module else None,
         "env_source": module.source if module else None,
         "env_origin": origin_of(module) if module else None,
+        "env_code": code_digest(spec),
     }
     for label, member in spec.mix.items():
         if origin := origin_of(find(member.name)):
@@ -113,12 +118,19 @@ def run_of(spec: EnvSpec, **fields: Any) -> Metadata:
     return Metadata(**fields | spec.stored() | now)
 
 
+def code_digest(spec: EnvSpec) -> str | None:
+    """A hash of the Python files of the module, or of a mix's, and of those that they build on."""
+    modules = [spec.module] if spec.module else [find(member.name) for member in spec.mix.values()]
+    files = [file for module in modules for each in (module, *siblings(module)) for file in each.code()]
+    return digest([file.read_bytes().replace(b"\r\n", b"\n") for file in files]) if files else None
+
+
 def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, options: Options) -> Metadata:
     if options.get("output_dir") is not None or options.get("save") is False:
         raise UsageError("A resumed run is saved where it is, so it takes neither -o nor --no-save.")
     given = _given_fields(model, options)
     for name in MEASURED:
-        if name in given and given[name] != reveal(getattr(was, name)):
+        if name in given and not is_same(given[name], getattr(was, name)):
             raise UsageError(
                 f"A resumed run keeps its {name}, {getattr(was, name)!r}. To change it, start a new run."
             )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -21,6 +22,7 @@ from envyard.rollout.opening import NeedsVenv
 from envyard.runs.run import Run, RunStopped
 from envyard.runs.store import METADATA
 
+_MOST_RUNS = 10_000
 _TABLES = ("env_args", "sampling_args")
 _SEQUENCE = re.compile(r"(?i)\b(list|tuple|set|sequence|iterable|collection)(\[|$| )|^[\[(]")
 
@@ -41,6 +43,12 @@ def read_experiment(path: str | os.PathLike[str], known: list[str], overrides: d
     fields["env"] = beside(path, fields["env"])
     takes_lists = {"env_args": _list_arguments(fields["env"]), "sampling_args": {"stop", "stop_token_ids"}}
     axes = [list(_choices(key, value, takes_lists.get(key, set()))) for key, value in fields.items()]
+    return _combinations(axes)
+
+
+def _combinations(axes: list[list[Point]]) -> list[Point]:
+    if prod(map(len, axes)) > _MOST_RUNS:
+        raise UsageError(f"The experiment's lists make more than {_MOST_RUNS:,} runs. Shorten some.")
     return [_joined(chosen) for chosen in product(*axes)]
 
 
@@ -52,7 +60,7 @@ def _joined(points: tuple[Point, ...]) -> Point:
 def _choices(key: str, value: Any, takes_lists: set[str]) -> Iterator[Point]:
     if key in _TABLES and isinstance(value, dict):
         axes = [list(_values(name, each, name in takes_lists)) for name, each in value.items()]
-        for table in map(_joined, product(*axes)):
+        for table in _combinations(axes):
             yield Point({key: table.settings}, table.varied)
     else:
         yield from _values(key, value, takes_list=False)

@@ -4,6 +4,7 @@ import atexit
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -11,9 +12,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 from envyard.core.errors import InfraError, require
+from envyard.sandbox.processes import signal_of, was_signalled
 
-# The helper stops itself by CPU time, so that a busy machine changes no verdict. Windows cannot count that.
-_WALL_SECONDS = 3.0 if os.name == "nt" else 120.0
+_ATTEMPTS = 5
+_WINDOWS_SECONDS = 3.0  # elsewhere the helper stops itself by CPU time, which a busy machine does not change
 
 _idle: list["subprocess.Popen[bytes]"] = []
 _places = threading.BoundedSemaphore(os.cpu_count() or 1)
@@ -21,27 +23,25 @@ _places = threading.BoundedSemaphore(os.cpu_count() or 1)
 
 @lru_cache(maxsize=4096)
 def equal(pred: str, gold: str) -> bool:
-    """False too if it takes too long to tell."""
+    """False too if the comparison uses up its CPU time, or crashes two helpers.
+
+    A helper that is killed from outside is replaced, and if that goes on, this raises `InfraError`.
+    """
+    crashes = 0
     with _places:
-        helper = _take()
-        assert helper.stdin is not None and helper.stdout is not None
-        timer = threading.Timer(_WALL_SECONDS, helper.kill)
-        verdict = b""
-        try:
-            timer.start()
-            helper.stdin.write(json.dumps([pred, gold]).encode() + b"\n")
-            verdict = helper.stdout.readline().strip()
-        finally:
-            timer.cancel()
-            timer.join()
-            if verdict:
+        for _ in range(_ATTEMPTS):
+            if not (helper := _take()):
+                continue
+            if verdict := _ask(helper, json.dumps([pred, gold]).encode() + b"\n"):
                 _idle.append(helper)
-            else:
-                _end(helper)
-        return verdict == b"yes"
+                return verdict == b"yes"
+            crashes += not was_signalled(helper.returncode)
+            if signal_of(helper.returncode) == "SIGXCPU" or crashes == 2:
+                return False
+    raise InfraError("The symbolic grader's process keeps ending. Any error of its own is in env.log.")
 
 
-def _take() -> "subprocess.Popen[bytes]":
+def _take() -> "subprocess.Popen[bytes] | None":
     with suppress(IndexError):
         while (helper := _idle.pop()).poll() is not None:
             _end(helper)
@@ -51,11 +51,36 @@ def _take() -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "symbolic_helper.py")]
     env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     helper = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
-    assert helper.stdout is not None
-    if helper.stdout.readline().strip() != b"ready":
-        _end(helper)
-        raise InfraError("The symbolic grader did not start. Its error is on standard error, or in env.log.")
-    return helper
+    return helper if _ask(helper, b"") else None  # it says when it is ready
+
+
+def _ask(helper: "subprocess.Popen[bytes]", question: bytes) -> bytes:
+    """The helper's next line. If there is none, the helper has ended and has its `returncode`."""
+    assert helper.stdin is not None and helper.stdout is not None
+    answered, line = threading.Event(), b""
+
+    def watch() -> None:
+        while not answered.wait(_WINDOWS_SECONDS if os.name == "nt" else 1.0):
+            if os.name != "nt":
+                helper.send_signal(signal.SIGCONT)  # in case someone has stopped it
+            elif question:
+                helper.kill()
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        with suppress(BrokenPipeError):
+            unsent = question
+            while unsent:
+                unsent = unsent[helper.stdin.write(unsent) :]
+        line = helper.stdout.readline().strip()
+        if not line:
+            helper.wait()
+    finally:
+        answered.set()
+        watcher.join()
+        if not line:
+            _end(helper)
+    return line
 
 
 def _end(helper: "subprocess.Popen[bytes]") -> None:

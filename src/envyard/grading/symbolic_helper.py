@@ -68,10 +68,14 @@ def main() -> None:
     _equal(r"\frac{(x+1)^2}{\sqrt{4}}", r"x + \frac{x^2+1}{2}")  # so that no answer pays for lazy imports
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
-        verdict = False
         _set_last_resort()
-        with suppress(Exception), cpu_limit(CPU_SECONDS):  # what does not parse is not the gold answer
-            verdict = _equal(*json.loads(line))
+        try:
+            with cpu_limit(CPU_SECONDS):
+                verdict = _equal(*json.loads(line))
+        except MemoryError:  # which may be the machine's: a new helper will tell
+            raise
+        except Exception:  # what does not parse is not the gold answer
+            verdict = False
         print("yes" if verdict else "no", file=replies, flush=True)
 
 

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from envyard.core.text import piles_up_marks
+
 DOUBT = re.compile(
     r"(?i)\b(or|either|maybe|perhaps|possibly|alternatively|otherwise|(could|might|may) (also )?be)\b"
 )
@@ -24,7 +26,9 @@ def sentences(text: str) -> list[str]:
 
 def unstyled(text: str) -> str:
     """Less bold and `\\text{}`, with single spaces."""
-    text = unicodedata.normalize("NFC", _STYLED.sub(r"\1", text))
+    text = _STYLED.sub(r"\1", text)
+    if not piles_up_marks(text):
+        text = unicodedata.normalize("NFC", text)
     return " ".join(text.replace("’", "'").replace("−", "-").split())
 
 

@@ -56,7 +56,8 @@ class DatasetEnv(Environment):
         self.rubric = rubric or Rubric()
         self.parser = options.get("parser") or self.rubric.parser or Parser()
         self.system_prompt = options.get("system_prompt")
-        self.deterministic = self.deterministic and is_deterministic(self.rubric)
+        if not is_deterministic(self.rubric):
+            self.deterministic = False
         for name, value in options.items():
             if hasattr(Environment, name):
                 setattr(self, name, value)

@@ -81,7 +81,8 @@ class Mix(Environment):
             setattr(self, name, getattr(envs[0], name))
         for name in _OF_ANY:
             setattr(self, name, any(getattr(env, name) for env in envs))
-        self.deterministic = all(env.deterministic for env in envs)
+        if not all(env.deterministic for env in envs) or all(env._may_move for env in envs):
+            self.deterministic = all(env.deterministic for env in envs)
         self.splits = [split for split in envs[0].splits if all(split in env.splits for env in envs)]
         self._orders: dict[str, Interleaving] = {}
 

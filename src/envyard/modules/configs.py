@@ -11,13 +11,14 @@ from msgspec import Struct
 from envyard.core.description import Member
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.files import check_version
-from envyard.core.plain import unused
+from envyard.core.plain import oversized, unused
 from envyard.core.types import T
 from envyard.kinds.curriculum import Rule
 from envyard.kinds.mix import checked_weights
 from envyard.modules.find import find, read_toml, url_args
 
 CONFIG_VERSION = 1
+_MAX_BYTES = 4 * 2**20
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -26,13 +27,19 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     if file.suffix.lower() not in (".toml", ".json"):
         raise UsageError(f"{file}: a config's name must end in .toml or .json.")
     try:
+        if file.stat().st_size > _MAX_BYTES:
+            raise UsageError(f"{file} is too large for a config, which can have {_MAX_BYTES // 2**20} MB.")
         text = file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{file} cannot be read: {error}.") from None
     try:
         fields = read_toml(text, file) if file.suffix.lower() == ".toml" else json.loads(text)
-    except json.JSONDecodeError as error:
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid JSON: {error}.") from None
+    if reason := oversized(fields):
+        raise UsageError(f"{file} cannot be read: {reason}.")
     if not isinstance(fields, dict):
         raise UsageError(f"{file} must hold one JSON object.")
     check_version(file, fields.pop("format_version", CONFIG_VERSION), CONFIG_VERSION)

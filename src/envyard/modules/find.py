@@ -97,6 +97,11 @@ class Module(Struct, frozen=True):
         beside = [] if in_site_packages else [Path(self.root).parent]
         return [folder / "environments" for folder in carried] + beside
 
+    def code(self) -> list[Path]:
+        """Its sources, and for one file in a folder of its own, the files beside it that it may import."""
+        beside = self.top.parent.glob("[!.]*.py") if self.top.is_file() and self.root != self.entry else ()
+        return sorted({*self.sources(), *(file for file in beside if not file.name.startswith("test_"))})
+
     def sources(self) -> list[Path]:
         if self.top.is_file():
             return [self.top]
@@ -127,8 +132,10 @@ def read_toml(text: str, file: Path) -> dict[str, Any]:
     import tomllib
 
     try:
+        if re.search(r"""(?:\.[ \t]*[\w"'-]++[ \t]*){200}""", text):  # which takes tomllib quadratic memory
+            raise ValueError("a key is nested too deeply")
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
 
 

@@ -1,6 +1,7 @@
 """Any OpenAI-compatible endpoint, with bounded retries."""
 
 import asyncio
+import errno
 from random import Random
 from time import monotonic
 from typing import Any
@@ -52,7 +53,8 @@ class EndpointPolicy(Policy):
         self._model, self._key, self._key_var = model, key, key_var
         self._sampling, self._retries, self._timeout = sampling, retries, timeout
         self._dialect = Dialect(model, sampling, self.say_once)
-        self._throttle = Throttle()
+        files = allow_open_files(65_536)
+        self._throttle = Throttle(most=max(1, files - min(files // 2, 1024)))  # the rest are the run's
         self._jitter = Random()
         self._session: Any = None
         self._probe: asyncio.Task[None] | None = None
@@ -74,6 +76,11 @@ class EndpointPolicy(Policy):
     async def act(self, request: Request) -> Reply:
         max_tokens, failures, shrinks = self._dialect.max_tokens, 0, 0
         while True:
+            if self._throttle.is_full:
+                most = self._throttle.most
+                self.say_once(
+                    f"Only {most} requests are sent at once, for lack of open files. Raise `ulimit -n`."
+                )
             ticket = await self._throttle.acquire()
             body, version = self._dialect.body(request, max_tokens), self._dialect.version
             try:
@@ -121,7 +128,6 @@ class EndpointPolicy(Policy):
         return reply
 
     def _connect(self) -> Any:
-        allow_open_files(65_536)
         silence = self._timeout or DEFAULT_TIMEOUT
         self._session = aiohttp.ClientSession(
             headers=self._headers,
@@ -150,6 +156,8 @@ class EndpointPolicy(Policy):
                 await self._session.close()  # which fails the requests that wait
 
     def _after_silence(self, error: Exception, failures: int) -> float:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE) and failures > self._retries:
+            raise UsageError("This process may open no more files. Raise `ulimit -n`, or lower -c.") from None
         timed_out = isinstance(error, TimeoutError)
         what = "no answer in time" if timed_out else self._safe(f"{type(error).__name__}: {error}")
         hopeless = timed_out or isinstance(error, aiohttp.ClientConnectorError)

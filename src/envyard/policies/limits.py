@@ -54,11 +54,15 @@ class Budgeted(Policy):
 class Throttle:
     """How many requests may be in flight: halved when the endpoint objects, and won back one by one."""
 
-    def __init__(self) -> None:
-        self.limit = inf
+    def __init__(self, most: float = inf) -> None:
+        self.limit = self.most = most
         self._active = 0
         self._era = 0  # goes up with each cut, so that one burst of refusals cuts once
         self._waiting: deque[asyncio.Future[None]] = deque()
+
+    @property
+    def is_full(self) -> bool:
+        return self._active >= self.most
 
     async def acquire(self) -> int:
         """Wait for a place, and give the ticket that `slow_down` asks for."""
@@ -88,4 +92,4 @@ class Throttle:
             self.limit = max(1.0, min(self.limit, self._active) / 2)
 
     def speed_up(self) -> None:
-        self.limit += max(1 / self.limit, 0.1)
+        self.limit = min(self.most, self.limit + max(1 / self.limit, 0.1))

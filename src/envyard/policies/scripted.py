@@ -43,24 +43,32 @@ class ReplayDiverged(InfraError):
 
 
 class ReplayPolicy(Policy):
-    """Says again what the model said in a saved rollout. Serves one episode."""
+    """Says again what the model said in a saved rollout. Serves one episode.
 
-    def __init__(self, saved: Rollout, any_opening: bool, knows_contexts: bool) -> None:
+    If the rollout was interrupted, the policy `then` plays the rest.
+    """
+
+    def __init__(
+        self, saved: Rollout, any_opening: bool, knows_contexts: bool, then: Policy | None = None
+    ) -> None:
         """Without `knows_contexts`, the rollout may have had a window that its record does not show."""
         super().__init__()
         self._saved, self._any_opening, self._calls = saved, any_opening, model_calls(saved)
         self._is_exact = knows_contexts or any(turn.context for turn in saved.turns)
+        self._then = then if saved.stop_condition in (None, "error") else None
         self._turn = self._seen = 0
         self._tools: list[str] = []
 
     async def act(self, request: Request) -> Reply:
         number, turns = self._turn, self._saved.turns
+        if number == len(turns) and self._then:
+            return await self._then.act(request)
         if number == len(turns) and self._saved.stop_condition == "context_overflow":
             raise ContextOverflow
         if number == len(turns) or (not number and count_turns(self._saved.completion) != len(turns)):
             raise ReplayDiverged("The episode has other turns than the recording.")
-        then = next(self._calls)
-        was, now = then.shown, request.messages
+        call = next(self._calls)
+        was, now = call.shown, request.messages
         if not self._is_exact:  # then only the messages since the last reply can be compared
             was, self._seen = was[self._seen :][-len(now) :], len(was) + 1
             now = now[len(now) - len(was) :]
@@ -71,10 +79,10 @@ class ReplayPolicy(Policy):
             [tool.get("function", tool)["name"] for tool in request.tools or ()],
         )
         has_changed = number and (self._tools != before or turns[number].tools is not UNSET)
-        if has_changed and self._tools != [tool["name"] for tool in then.tools]:
+        if has_changed and self._tools != [tool["name"] for tool in call.tools]:
             raise ReplayDiverged(f"The tools at turn {number + 1} are not the recorded ones.")
         self._turn += 1
-        return Reply(then.reply, turns[number].finish_reason, turns[number].usage)
+        return Reply(call.reply, turns[number].finish_reason, turns[number].usage)
 
 
 _TOOL_CALL = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from envyard.core.plain import derive_seed, dumps
+from msgspec.structs import replace
+
+from envyard.core.plain import derive_seed, digest, dumps
 from envyard.core.types import EnvError, Failure, Rollout, Task, stop_on_bad_input
 from envyard.policies.base import Policy
 from envyard.policies.scripted import ReplayDiverged, ReplayPolicy
 from envyard.rollout.blocking import together
 from envyard.rollout.loop import LiveRollout
+from envyard.runs.journal import Journal, Saved
 from envyard.workers.handle import Handle
 
 
@@ -23,6 +26,7 @@ class Group:
     number: int = 0
     seed: int | None = None
     slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while an episode is played
+    journal: Journal | None = None
     knows_contexts: bool = False  # whether saved rollouts are sure to record what each turn was shown
     _held: dict[int, LiveRollout] = field(default_factory=dict)
 
@@ -34,45 +38,82 @@ class Group:
             stop_on_bad_input(rollout.error)
         return rollouts
 
-    async def play(self, index: int, policy: Policy | None, saved: Rollout | None = None) -> list[Rollout]:
+    async def play(self, index: int, policy: Policy | None, saved: Saved | None = None) -> list[Rollout]:
         """Play one rollout, and give those that are now finished: with group rewards, none or all.
 
-        The replies of a `saved` rollout are played again. If they no longer fit, `policy` plays anew.
+        The replies of a `saved` rollout are played again, and `policy` goes on from where they end. If they
+        no longer fit, it plays anew. With no policy, that is the rollout's error.
         """
         task = self.task
         if isinstance(task, Failure):
-            return [Rollout(example_id=self.number, rollout_index=index, error=task, stop_condition="error")]
+            failed = Rollout(example_id=self.number, rollout_index=index, error=task, stop_condition="error")
+            return [replace(saved.rollout, reward=None, error=task, is_completed=False) if saved else failed]
+        seed = None if self.seed is None else derive_seed(self.seed, self.number, index)
         async with self.slot():
-            play = await self._replay(task, saved, must=policy is None) if saved else None
-            if play is None:
-                assert policy is not None
-                play = LiveRollout(self.handle, task)
-                await play.run(
-                    policy, None if self.seed is None else derive_seed(self.seed, self.number, index)
-                )
+            if policy is None:
+                assert saved is not None
+                play = await self._replay(task, saved.rollout)
+            elif resumed := saved and await self._resume(task, index, saved, policy, seed):
+                play = resumed
+            else:
+                play = self._start(task, index)
+                await play.run(policy, seed)
         if not self.handle.description.has_group_rewards:
             return [play.record(self.number, index)]
         self._held[index] = play
+        if self.journal and play.score and not play.about.deterministic:  # it cannot be graded again for free
+            self.journal.note((self.number, index), play, play.score)
         if len(self._held) < self.size:
             return []
         plays = dict(sorted(self._held.items()))
         await score_group(self.handle, list(plays.values()))
         return [play.record(self.number, index) for index, play in plays.items()]
 
-    async def _replay(self, task: Task, saved: Rollout, must: bool) -> LiveRollout | None:
-        """None if the saved replies do not serve. Where they `must`, that is the rollout's error."""
-        play = LiveRollout(self.handle, task)
-        if not (must or play.about.is_replayable):
+    def forget(self, finished: list[Rollout]) -> None:
+        """Once they are saved. A group with an error will be scored again, and needs its own scores then."""
+        are_needed = any(r.error for r in finished) and not self.handle.description.deterministic
+        if self.journal and not (are_needed and self._held):
+            for rollout in finished:
+                self.journal.forget((self.number, rollout.rollout_index))
+
+    def _start(self, task: Task, index: int, known_turns: int = 0) -> LiveRollout:
+        play, journal = LiveRollout(self.handle, task), self.journal
+
+        def keep() -> None:
+            if journal and len(play.transcript.turns) > known_turns:
+                journal.note((self.number, index), play)
+
+        if journal and play.about.is_replayable:
+            play.on_reply = keep
+        return play
+
+    async def _resume(
+        self, task: Task, index: int, saved: Saved, policy: Policy, seed: int | None
+    ) -> LiveRollout | None:
+        """None if the saved replies do not serve."""
+        old = saved.rollout
+        play = self._start(task, index, len(old.turns))
+        play.count_replays_of(old)
+        if saved.score and old.task_digest == digest(task):
+            play.restore(old)
+            play.score = saved.score
+            return play
+        if not play.about.is_replayable:
             return None
-        await play.run(ReplayPolicy(saved, must and play.about.single_turn, self.knows_contexts))
-        if not must:
-            return None if play.error and play.error.is_a(ReplayDiverged) else play
+        await play.run(ReplayPolicy(old, False, self.knows_contexts, then=policy), seed)
+        if play.error and play.error.is_a(ReplayDiverged):
+            return None
+        if play.error and len(play.transcript.turns) < len(old.turns):
+            play.restore(old)  # the error's line will replace the old one, and must not lose its replies
+        return play
+
+    async def _replay(self, task: Task, saved: Rollout) -> LiveRollout:
+        play = LiveRollout(self.handle, task)
+        await play.run(ReplayPolicy(saved, play.about.single_turn, self.knows_contexts))
         forfeited = "forfeit" in (saved.stop_condition, play.transcript.stop_condition)
         if play.score and not forfeited and dumps(play.transcript.completion) != dumps(saved.completion):
-            play.score, play.error = (
-                None,
-                Failure(ReplayDiverged.__name__, "It ends otherwise than recorded."),
-            )
+            play.score = None
+            play.error = Failure(ReplayDiverged.__name__, "It ends otherwise than recorded.")
         return play
 
 

@@ -1,6 +1,9 @@
 """One policy plays one episode. Evaluating, training and re-scoring all come through here."""
 
+from collections.abc import Callable
 from time import perf_counter
+
+from msgspec import UNSET
 
 from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed
@@ -22,6 +25,10 @@ from envyard.policies.base import ContextOverflow, Policy, Request
 from envyard.workers.handle import Handle
 
 
+def _nothing() -> None:
+    pass
+
+
 class LiveRollout:
     """A rollout in the making. After `run` it has a `score` or an `error`, never a made-up zero.
 
@@ -34,6 +41,7 @@ class LiveRollout:
         self.recorder = Recorder(Step(task.prompt))
         self.score: Score | None = None
         self.error: Failure | None = None
+        self.on_reply: Callable[[], None] = _nothing  # called once a reply is in the transcript
         self.about = handle.description.of(task.tags)
         self._episode = handle.episode(task)
         self._seconds = self._model_seconds = 0.0
@@ -54,6 +62,7 @@ class LiveRollout:
             self.transcript.stop_condition = self.transcript.stop_condition or "error"
         finally:
             self.close()
+            self.on_reply = _nothing  # which may refer to this rollout, and keep it until a collection
             self._seconds = perf_counter() - began
 
     async def _converse(self, policy: Policy, seed: int | None) -> str | None:
@@ -93,13 +102,15 @@ class LiveRollout:
 
     async def step(self, reply: Reply) -> Step:
         """A reply that breaks the environment ends the episode, with its forfeit if it has one."""
+        self.recorder.add_reply(reply)
         try:
+            self.on_reply()
             step = await self._episode.step(reply)
         except BaseException as error:
-            self.recorder.add(reply, Step(terminated=self.about.single_turn))
+            self.recorder.add_step(Step(terminated=self.about.single_turn))
             self._forfeit(error)
             return Step(terminated=True)
-        self.recorder.add(reply, step)
+        self.recorder.add_step(step)
         return step
 
     async def finish(self, stop_condition: str | None = None) -> Score:
@@ -128,9 +139,18 @@ class LiveRollout:
         self.recorder.end("forfeit")
         return self.score
 
+    def restore(self, saved: Rollout) -> None:
+        """Take a saved rollout's transcript for this one's, without playing it."""
+        self.recorder = Recorder(Step(saved.prompt, tools=saved.tool_defs))
+        ending = saved.stop_condition or "error"
+        self.recorder.transcript = Transcript(saved.prompt, saved.completion, saved.turns, ending)
+
+    def count_replays_of(self, saved: Rollout) -> None:
+        self._episode.replays += saved.replays or 0
+
     def record(self, example_id: int, rollout_index: int) -> Rollout:
         rollout = self.recorder.rollout(self.task, self.score)
         rollout.example_id, rollout.rollout_index, rollout.error = example_id, rollout_index, self.error
-        waited = self._model_seconds
+        rollout.replays, waited = self._episode.replays or UNSET, self._model_seconds
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))
         return rollout

@@ -10,15 +10,16 @@ from envyard.policies.limits import OutOfBudget
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.sources import InOrder
+from envyard.runs.journal import Journal, Saved
 
 
 @dataclass(slots=True)
 class Assignment:
-    """The rollouts wanted of one task. Those in `regrade` have been played, and need only a score."""
+    """The rollouts wanted of one task. Those in `saved` have been played, at least in part."""
 
     number: int
     wanted: Sequence[int]
-    regrade: dict[int, Rollout] = field(default_factory=dict)
+    saved: dict[int, Saved] = field(default_factory=dict)
     group: Group | None = None  # made by whichever of them starts first
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -31,6 +32,7 @@ class Scheduler:
     policy: Policy
     seed: int | None
     take: Callable[[list[Rollout]], None]
+    journal: Journal | None = None
 
     async def run(self, assignments: Iterable[Assignment], concurrency: int) -> None:
         """Raises `UsageError` if the run cannot go on; what has been taken by then stands."""
@@ -44,9 +46,17 @@ class Scheduler:
                 async with job.lock:
                     if job.group is None:
                         task = await self.source.task_or_failure(job.number)
-                        job.group = Group(self.source.handle, task, len(job.wanted), job.number, self.seed)
-                if rollouts := await job.group.play(index, self.policy, job.regrade.get(index)):
+                        job.group = Group(
+                            self.source.handle,
+                            task,
+                            len(job.wanted),
+                            job.number,
+                            self.seed,
+                            journal=self.journal,
+                        )
+                if rollouts := await job.group.play(index, self.policy, job.saved.pop(index, None)):
                     self.take(rollouts)
+                    job.group.forget(rollouts)
                 for rollout in rollouts:
                     stop_on_bad_input(rollout.error)
         except OutOfBudget as stop:  # the replies that the others wait for are paid for: let them land

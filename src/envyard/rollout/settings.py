@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from envyard.core.description import Member
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
-from envyard.core.plain import plain
+from envyard.core.plain import oversized, plain
 from envyard.core.system import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
 from envyard.modules.configs import is_mix, read_mix
 from envyard.modules.find import Module, find, url_args
@@ -27,6 +27,7 @@ _LEAST = {
     **dict.fromkeys(("timeout", "step_timeout"), 0.001),
     "temperature": 0.0,
 }
+_MOST = {"rollouts_per_example": 100_000, "concurrency": 100_000}  # each is held in memory
 
 
 class EnvSpec(Struct, frozen=True, kw_only=True):
@@ -96,6 +97,8 @@ def checked(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that are not None, as plain data. Raises `UsageError` for one of the wrong kind."""
     given = {name: value for name, value in settings.items() if value is not None}
     for name, value in given.items():
+        if reason := oversized(value):
+            raise UsageError(f"{name} cannot be used: {reason}.")
         if name in _LEAST:
             check_number(name, value)
         elif name in ("env_args", "sampling_args") and not isinstance(value, dict):
@@ -113,12 +116,16 @@ def check_number(name: str, value: Any, label: str | None = None) -> None:
     if not (is_number and least <= value < math.inf) and (name, value) != ("num_examples", -1):
         kind = "a whole number" if whole else "a number"
         also = ", or -1 for all" * (name == "num_examples")
-        raise UsageError(f"{label or name} must be {kind} of at least {least}{also}, but is {value!r}.")
+        raise UsageError(f"{label or name} must be {kind} of at least {least}{also}, but is {value!r:.100}.")
+    if value > (most := _MOST.get(name, 2**63 - 1)):
+        raise UsageError(f"{label or name} can be at most {most:,}, but is {value!r:.100}.")
 
 
 def default_count(name: str) -> int | None:
     """The variable NUM_EXAMPLES or ROLLOUTS_PER_EXAMPLE, if it is set."""
     if not (text := os.environ.get(name.upper(), "").strip()):
         return None
-    check_number(name, int(text) if re.fullmatch(r"-?\d+", text) else text, f"The variable {name.upper()}")
+    check_number(
+        name, int(text) if re.fullmatch(r"-?\d{1,99}", text) else text, f"The variable {name.upper()}"
+    )
     return int(text)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -9,8 +10,8 @@ from msgspec import Struct
 
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import value_of
-from envyard.runs.stats import t_critical, t_tail
-from envyard.runs.store import read_metadata, read_rollouts
+from envyard.runs.stats import Mean, t_critical, t_tail
+from envyard.runs.store import Results, read_metadata
 
 _POWER = 1.96 + 0.84  # standard errors that a difference must span to be found four times in five
 
@@ -47,17 +48,17 @@ def paired_test(diffs: list[float]) -> tuple[tuple[float, float] | None, float |
 
 
 def _task_means(path: Path, name: str, metric: str | None, left_out: list[str]) -> dict[str, float]:
-    rollouts = read_rollouts(path)
-    values = defaultdict(list)
-    for rollout in rollouts:
-        if (value := value_of(rollout, metric)) is not None:
-            values[rollout.task_id].append(value)
+    values, known = defaultdict(list), set[str]()
+    with closing(Results(path)) as rollouts:
+        for rollout in rollouts:
+            known.update(rollout.metrics)
+            if (value := value_of(rollout, metric)) is not None:
+                values[rollout.task_id].append(value)
     if metric and not values:
-        known = {name for rollout in rollouts for name in rollout.metrics}
         raise UsageError(f'{path} has no metric "{metric}". {suggest(metric, known)}')
     if missing := len(rollouts) - sum(map(len, values.values())):
         left_out.append(f"{missing} of {name}'s {len(rollouts)} rollouts have no {metric or 'score'}")
-    return {task: fmean(each) for task, each in values.items()}
+    return {task: Mean(each).value for task, each in values.items()}
 
 
 def compare(path_a: Path, path_b: Path, metric: str | None) -> Comparison:
@@ -78,7 +79,9 @@ def compare_means(a: dict[str, float], b: dict[str, float], left_out: list[str])
         for name, own in (("A", a), ("B", b))
         if len(own) > len(shared)
     ]
-    diffs = [0.0 if math.isclose(a[task], b[task]) else b[task] - a[task] for task in shared]
+    # Scores near the largest float are taken in a unit in which their differences still fit.
+    unit = 2.0**600 if any(max(abs(a[task]), abs(b[task])) > 1e150 for task in shared) else 1.0
+    diffs = [0.0 if math.isclose(a[task], b[task]) else b[task] / unit - a[task] / unit for task in shared]
     (interval, p_value), diff, needed = paired_test(diffs), fmean(diffs), None
     if p_value is not None and p_value < 0.05:
         verdict = f"B is {'better' if diff > 0 else 'worse'} than A."
@@ -86,16 +89,16 @@ def compare_means(a: dict[str, float], b: dict[str, float], left_out: list[str])
         verdict = "No task differs, so these tasks cannot tell the runs apart."
     else:
         verdict = "Cannot tell which is better."
-        if p_value is not None and abs(diff) > 1e-12:
+        if p_value is not None and abs(diff) > 1e-12 * max(1.0, *map(abs, diffs)):
             enough_that_differ = 6 * len(diffs) / sum(map(bool, diffs))
             needed = math.ceil(max((_POWER * stdev(diffs) / diff) ** 2, enough_that_differ, len(diffs) + 1))
             verdict += f" A real difference of this size would take about {needed:,} tasks to show."
     return Comparison(
         len(shared),
-        fmean(a[task] for task in shared),
-        fmean(b[task] for task in shared),
-        diff,
-        interval,
+        Mean(a[task] for task in shared).value,
+        Mean(b[task] for task in shared).value,
+        diff * unit,
+        interval and (interval[0] * unit, interval[1] * unit),
         p_value,
         [task for task, each in zip(shared, diffs, strict=True) if each > 0],
         [task for task, each in zip(shared, diffs, strict=True) if each < 0],

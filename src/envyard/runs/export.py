@@ -1,23 +1,36 @@
 """Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envyard.core.messages import count_turns, is_reply, with_parsed_arguments
-from envyard.core.plain import dumps
+from envyard.core.messages import count_turns, is_reply, text_of, with_parsed_arguments
+from envyard.core.plain import digest
 from envyard.core.reasoning import without_reasoning
 from envyard.core.text import log
 from envyard.core.transcript import model_calls
 from envyard.core.types import Message, Rollout, Tools
-from envyard.runs.store import read_metadata, read_rollouts
+from envyard.runs.store import Key, Results, read_metadata
 
 
-def select(paths: list[Path], min_reward: float | None, best: int | None, truncated: bool) -> list[Rollout]:
+class Choice(NamedTuple):
+    """A rollout that was chosen, without its transcript."""
+
+    results: Results
+    key: Key
+    task_id: str
+    reward: float
+    rows: int
+
+
+def select(
+    runs: Mapping[Path, Results], min_reward: float | None, best: int | None, truncated: bool
+) -> list[Choice]:
     """Without `min_reward`, the rollouts that reach their run's pass threshold. Repeats are taken once."""
-    by_task: defaultdict[str, dict[bytes, Rollout]] = defaultdict(dict)
-    for path in paths:
+    by_task: defaultdict[str, dict[str, Choice]] = defaultdict(dict)
+    for path, results in runs.items():
         run = read_metadata(path)
         if run.split != "train":
             log.warning(
@@ -26,32 +39,30 @@ def select(paths: list[Path], min_reward: float | None, best: int | None, trunca
                 run.split,
             )
         least = run.pass_threshold if min_reward is None else min_reward
-        for rollout in read_rollouts(path):
-            good = rollout.reward is not None and rollout.reward >= least
-            if good and rollout.stop_condition != "forfeit" and (truncated or not rollout.is_truncated):
-                by_task[rollout.task_id].setdefault(dumps([rollout.prompt, rollout.completion]), rollout)
-    ranked = (sorted(each.values(), key=lambda rollout: -(rollout.reward or 0)) for each in by_task.values())
-    return [rollout for each in ranked for rollout in each[:best]]
+        for each in results:
+            if each.reward is None or each.reward < least or each.stop_condition == "forfeit":
+                continue
+            if truncated or not each.is_truncated:
+                key, rows = (each.example_id, each.rollout_index), len(_stretches(each))
+                choice = Choice(results, key, each.task_id, each.reward, rows)
+                by_task[each.task_id].setdefault(digest(each.prompt, each.completion), choice)
+    ranked = (sorted(each.values(), key=lambda choice: -choice.reward) for each in by_task.values())
+    return [choice for each in ranked for choice in each[:best]]
 
 
-def examples(rollouts: list[Rollout], reasoning: bool) -> list[dict[str, Any]]:
+def examples(chosen: list[Choice], reasoning: bool) -> Iterator[dict[str, Any]]:
     """A row for each stretch of turns in which every call extends the one before: usually, one a rollout.
 
     If one needs several, all rows also have `prompt` and `completion`, so that each reply is learned once.
     """
-    stretches = [stretch for rollout in rollouts for stretch in _stretches(rollout)]
-    rows = []
-    for stretch in stretches:
-        messages = [with_parsed_arguments(m) for m in stretch.prompt]
-        messages += (with_parsed_arguments(_for_training(m, reasoning)) for m in stretch.completion)
-        rows.append(
-            {"messages": messages, "tools": [{"type": "function", "function": t} for t in stretch.tools]}
-        )
-    if len(rows) > len(rollouts):
-        for row, stretch in zip(rows, stretches, strict=True):
-            opening = len(stretch.prompt)
-            row |= {"prompt": row["messages"][:opening], "completion": row["messages"][opening:]}
-    return rows
+    in_two_parts = any(choice.rows > 1 for choice in chosen)
+    for choice in chosen:
+        for stretch in _stretches(choice.results.at(choice.key)):
+            prompt = [with_parsed_arguments(m) for m in stretch.prompt]
+            completion = [with_parsed_arguments(_for_training(m, reasoning)) for m in stretch.completion]
+            tools = [{"type": "function", "function": tool} for tool in stretch.tools]
+            parts = {"prompt": prompt, "completion": completion} if in_two_parts else {}
+            yield {"messages": prompt + completion, "tools": tools, **parts}
 
 
 class _Stretch(NamedTuple):
@@ -81,7 +92,7 @@ def _for_training(message: Message, reasoning: bool) -> Message:
     if message["role"] != "assistant":
         return message
     message = dict(message)
-    thought, text = message.pop("reasoning_content", None), message["content"]
+    thought, text = message.pop("reasoning_content", None), text_of(message)
     if not reasoning:
         spoken = without_reasoning(text)
         message["content"] = text if spoken == text else spoken.lstrip()

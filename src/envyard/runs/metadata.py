@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
 from envyard.core.description import Member
@@ -46,6 +46,7 @@ class Metadata(Struct, kw_only=True):
     date: str = ""
     version_info: dict[str, str | None] = {}
     rescored_from: str | None = None
+    code_changed: bool | UnsetType = UNSET  # True if it was resumed after an edit to the module
     tasks_digest: str | None = None
     has_group_rewards: bool = False
     has_eval_runner: bool = False

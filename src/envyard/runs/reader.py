@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 from envyard.core.messages import count_turns
 from envyard.core.types import Rollout
 from envyard.runs.catalogue import Listing
+from envyard.runs.store import is_well_formed
 
 
 class Entry(NamedTuple):
@@ -87,7 +88,8 @@ class Reader:
             rollout = self.listing.decode(line)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             return None
-        return rollout if rollout.reward is not None or rollout.error or self.listing.is_foreign else None
+        is_whole = rollout.reward is not None or rollout.error or self.listing.is_foreign
+        return rollout if is_whole and is_well_formed(rollout) else None
 
     def close(self) -> None:
         if self._file:

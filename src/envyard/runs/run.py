@@ -1,12 +1,13 @@
 """What an evaluation gives back."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
 
 from envyard.core.errors import UsageError
 from envyard.core.types import Rollout
-from envyard.runs.store import read_rollouts
+from envyard.runs.store import Results
 from envyard.runs.summary import Summary
 
 
@@ -23,9 +24,10 @@ class Run:
     @property
     def rollouts(self) -> list[Rollout]:
         """The run's rollouts, by task and then by rollout index."""
-        if self._rollouts is None:
-            self._rollouts = read_rollouts(self.path) if self.path else []
-        return self._rollouts
+        if self._rollouts is None and self.path:
+            with closing(Results(self.path)) as results:
+                self._rollouts = list(results)
+        return self._rollouts or []
 
 
 class RunStopped(UsageError):

@@ -1,7 +1,7 @@
 """Means with intervals clustered by task, and pass@k, in constant memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 
@@ -35,12 +35,32 @@ def pass_all_k(n: int, passed: int, k: int) -> float:
     return math.comb(passed, k) / math.comb(n, k)
 
 
+class Mean:
+    """A running mean, whose sum no finite values can overflow."""
+
+    _SCALE = 2.0**-64  # a power of two changes no digit
+
+    def __init__(self, values: Iterable[float] = ()) -> None:
+        self.count, self._sum = 0, 0.0
+        for value in values:
+            self.add(value)
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self._sum += value * self._SCALE
+
+    @property
+    def value(self) -> float:
+        return self._sum / self.count / self._SCALE
+
+
 class ClusteredMean:
     """The mean of all values, and an interval that counts one task's values as one piece of evidence."""
 
     def __init__(self) -> None:
         self.count = 0
         self.clusters = 0
+        self._plain = Mean()
         self._origin = 0.0  # sums are taken from the first value, so that their squares keep their digits
         self._sum = self._sum_sq = self._sum_by_size = self._size_sq = 0.0
         self._distinct: set[float] = set()
@@ -52,6 +72,8 @@ class ClusteredMean:
         if not self.count:
             self._origin = values[0]
         size, total = len(values), sum(value - self._origin for value in values)
+        for value in values:
+            self._plain.add(value)
         self.count += size
         self.clusters += 1
         self._sum += total
@@ -63,12 +85,14 @@ class ClusteredMean:
 
     @property
     def mean(self) -> float | None:
+        if not math.isfinite(self._sum):
+            return self._plain.value
         return self._origin + self._sum / self.count if self.count else None
 
     def ci95(self) -> tuple[float, float] | None:
         """None below two tasks. Wilson's interval for pass-or-fail values, else Student's."""
         mean = self.mean
-        if mean is None or self.clusters < 2:
+        if mean is None or self.clusters < 2 or not math.isfinite(self._sum_sq):
             return None
         shift = self._sum / self.count
         spread = max(0.0, self._sum_sq - 2 * shift * self._sum_by_size + shift * shift * self._size_sq)

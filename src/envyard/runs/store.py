@@ -1,16 +1,21 @@
 """A run folder. Lines are only ever appended, so a run survives being killed at any instant."""
 
+import io
 import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import msgspec
 
 from envyard.core.errors import UsageError
 from envyard.core.files import atomically, read_stored, writing_to
+from envyard.core.messages import text_of
+from envyard.core.text import log
+from envyard.core.transcript import model_calls
 from envyard.core.types import Rollout
 from envyard.runs.metadata import FORMAT_VERSION, Metadata
 from envyard.runs.secrets import Secrets
@@ -32,8 +37,9 @@ class Line(NamedTuple):
     scored: bool
 
 
-Index = dict[tuple[int, int], Line]
-"""The last line for each (task, rollout). A redone rollout has an earlier one too, until `tidy`."""
+Key = tuple[int, int]  # a task's number, and a rollout's index
+Index = dict[Key, Line]
+"""The last line for each rollout. A redone one has an earlier line too, until `tidy`."""
 
 
 def read_metadata(path: Path) -> Metadata:
@@ -42,22 +48,69 @@ def read_metadata(path: Path) -> Metadata:
     return read_stored(path / METADATA, Metadata, FORMAT_VERSION)
 
 
-def _scan(path: Path) -> Iterator[tuple[int, bytes, Rollout | None]]:
-    with suppress(FileNotFoundError), open(path / RESULTS, "rb") as file:
-        start = 0
-        for line in file:
-            try:
-                rollout = _decode(line)
-            except (ValueError, RecursionError):
-                rollout = None
-            yield start, line, rollout if rollout and (rollout.reward is not None or rollout.error) else None
-            start += len(line)
+def is_well_formed(rollout: Rollout) -> bool:
+    """Whether its messages and tools have the shapes that every reader of a run relies on."""
+    try:
+        calls = list(model_calls(rollout)) if any(turn.context for turn in rollout.turns) else []
+        for message in chain(rollout.prompt, rollout.completion, *(call.shown for call in calls)):
+            text_of(message)
+            shape = message["role"], [call["function"] for call in message.get("tool_calls") or ()]
+            if not isinstance(shape[0], str) or not all("name" in each.keys() for each in shape[1]):  # noqa: SIM118
+                return False
+        tools = chain(rollout.tool_defs, *(turn.tools or () for turn in rollout.turns))
+        return all(isinstance(tool.get("name", ""), str) for tool in tools)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return False
 
 
-def read_rollouts(path: Path) -> list[Rollout]:
-    """One for each task and rollout index that has been written, in order."""
-    latest = {(r.example_id, r.rollout_index): r for _, _, r in _scan(path) if r}
-    return [latest[key] for key in sorted(latest)]
+def _scan(file: BinaryIO) -> Iterator[tuple[int, bytes, Rollout | None]]:
+    """Each line with its offset, and its rollout if it holds one."""
+    start = 0
+    for line in file:
+        try:
+            rollout = _decode(line)
+        except (ValueError, RecursionError):
+            rollout = None
+        is_whole = rollout and (rollout.reward is not None or rollout.error) and is_well_formed(rollout)
+        yield start, line, rollout if is_whole else None
+        start += len(line)
+
+
+def _open_results(path: Path) -> BinaryIO:
+    try:
+        return open(path / RESULTS, "rb")
+    except FileNotFoundError:
+        return io.BytesIO()
+    except OSError as error:
+        raise UsageError(f"{path / RESULTS} cannot be read: {error.strerror}.") from None
+
+
+class Results:
+    """A run's rollouts, one for each task and index and in that order. Only their offsets are in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = _open_results(path)
+        self._starts: dict[Key, int] = {}
+        damaged = 0
+        for start, line, rollout in _scan(self._file):
+            if rollout:
+                self._starts[rollout.example_id, rollout.rollout_index] = start
+            damaged += not rollout and line.endswith(b"\n") and not line.isspace()
+        if damaged:
+            log.warning("%s has %d lines that are no rollouts. They are left out.", path / RESULTS, damaged)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Rollout]:
+        return map(self.at, sorted(self._starts))
+
+    def at(self, key: Key) -> Rollout:
+        self._file.seek(self._starts[key])
+        return _decode(self._file.readline())
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def check_unused(path: Path) -> None:
@@ -94,7 +147,8 @@ class RunFolder:
         self._secrets = Secrets()
         self._results: Any = None
         self._size = 0
-        self._untidy = self._has_old_lines = False
+        self._untidy, self._is_new = False, new
+        self._old: Index = {}  # the lines that a new one may replace
         self._lock = lock_folder(path, "writing the run")
         if new:
             try:
@@ -106,26 +160,33 @@ class RunFolder:
     def index(self) -> Index:
         index: Index = {}
         lines = 0
-        for start, line, rollout in _scan(self.path):
+        for start, line, rollout in self._scan():
             lines += 1
             self._untidy |= not line.endswith(b"\n")
             if rollout:
                 key = rollout.example_id, rollout.rollout_index
                 index[key] = Line(start, start + len(line), scored=not rollout.error)
         self._untidy |= lines > len(index)
-        self._has_old_lines = bool(index)  # which a new one may replace
+        self._old = index
         return index
 
+    def _scan(self) -> Iterator[tuple[int, bytes, Rollout | None]]:
+        with _open_results(self.path) as file:
+            yield from _scan(file)
+
     def read(self, lines: Iterable[Line]) -> Iterator[Rollout]:
-        with suppress(FileNotFoundError), open(self.path / RESULTS, "rb") as file:
+        with _open_results(self.path) as file:
             for line in lines:
                 file.seek(line.start)
                 yield _decode(file.read(line.end - line.start))
 
     def append(self, rollouts: list[Rollout]) -> None:
         """Write all of the rollouts or, if the disk is full, none."""
-        data = b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts])
-        self._untidy |= self._has_old_lines
+        self._write(b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts]))
+        if self._old:
+            self._untidy |= any((each.example_id, each.rollout_index) in self._old for each in rollouts)
+
+    def _write(self, data: bytes) -> None:
         try:
             results = self._results or self._open()
             written = results.write(data)
@@ -148,10 +209,19 @@ class RunFolder:
 
     def begin(self, run: Metadata, secrets: Secrets) -> None:
         """Mark the run as being written. `secrets` are kept out of all that follows."""
+        if not self._is_new:
+            self._check_room(run.rollouts_per_example if run.has_group_rewards else 1)
         self._secrets, run.summary = secrets, None
         self._write_metadata(run)
         with writing_to(self.path / RESULTS):
             open(self.path / RESULTS, "ab").close()
+
+    def _check_room(self, together: int) -> None:
+        """Refuse a disk that is still full, before a reply is paid for or the summary is erased."""
+        longest = max((line.end - line.start for line in self._old.values()), default=0)
+        room = min(max(2 * together * longest, 2**14), 2**26)
+        self._write(b" " * (room - 1) + b"\n")
+        self._size = self._results.truncate(self._size - room)
 
     def finish(self, run: Metadata) -> None:
         self.tidy()
@@ -171,7 +241,7 @@ class RunFolder:
             self._untidy = False
 
     def _current_lines(self, starts: set[int]) -> Iterator[bytes]:
-        for start, line, rollout in _scan(self.path):
+        for start, line, rollout in self._scan():
             if start in starts:
                 yield line.rstrip() + b"\n"
             elif rollout is None and line.strip():

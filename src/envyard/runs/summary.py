@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from envyard.core.description import MODULE, PART, Description
 from envyard.core.types import Rollout, Usage, value_of
-from envyard.runs.stats import ClusteredMean, pass_all_k, pass_at_k
+from envyard.runs.stats import ClusteredMean, Mean, pass_all_k, pass_at_k
 
 
 class Slice(Struct, frozen=True):
@@ -39,6 +39,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     truncation_rate: float | None
     usage: Usage  # in all
     error_counts: dict[str, int]
+    replays: int | UnsetType = UNSET  # of episodes whose actions were executed again in another worker
 
     @property
     def is_complete(self) -> bool:
@@ -71,10 +72,10 @@ class Tally:
         self._size, self._metric, self._about = size, metric, about
         self._pass_metric = metric or about.pass_metric
         self._passing = ClusteredMean()
-        self._reward_sum = 0.0
-        self._truncated = 0
+        self._reward = Mean()
+        self._truncated = self._replays = 0
         self._usage = Usage()
-        self._metric_sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._metrics: defaultdict[str, Mean] = defaultdict(Mean)
         self._open: defaultdict[int, list[Rollout]] = defaultdict(list)
         self._headline = ClusteredMean()
         self._by_tag: defaultdict[tuple[str, str], ClusteredMean] = defaultdict(ClusteredMean)
@@ -86,22 +87,21 @@ class Tally:
 
     @property
     def avg_reward(self) -> float | None:
-        return self._reward_sum / self.scored if self.scored else None
+        return self._reward.value if self.scored else None
 
     def add(self, rollout: Rollout) -> None:
         self._usage += rollout.token_usage
+        self._replays += rollout.replays or 0
         if rollout.reward is None:
             self.errors[rollout.error.error if rollout.error else "Unscored"] += 1
             self.first_error = self.first_error or rollout
         else:
             self.scored += 1
             self.sample = self.sample or rollout
-            self._reward_sum += rollout.reward
+            self._reward.add(rollout.reward)
             self._truncated += rollout.is_truncated
             for name, value in rollout.metrics.items():
-                sums = self._metric_sums[name]
-                sums[0] += value
-                sums[1] += 1
+                self._metrics[name].add(value)
         group = self._open[rollout.example_id]
         group.append(replace(rollout, prompt=[], completion=[], task_prompt=None, tool_defs=[]))
         if len(group) == self._size:
@@ -139,7 +139,7 @@ class Tally:
             ci95=self._headline.ci95(),
             pass_at_k=self._at_each_k(pass_at_k),
             pass_all_k=self._at_each_k(pass_all_k),
-            avg_metrics={name: total / count for name, (total, count) in self._metric_sums.items()},
+            avg_metrics={name: mean.value for name, mean in self._metrics.items()},
             metric_ci95={self._pass_metric: self._passing.ci95()} if self._pass_metric else {},
             figures=self.figures,
             levels=self.levels,
@@ -147,6 +147,7 @@ class Tally:
             truncation_rate=self._truncated / self.scored if self.scored else None,
             usage=self._usage,
             error_counts=dict(self.errors.most_common()),
+            replays=self._replays or UNSET,
         )
 
     def _at_each_k(self, estimate: Callable[[int, int, int], float]) -> dict[str, float | None]:

@@ -9,14 +9,16 @@ import struct
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import InfraError, UsageError
 from envyard.core.system import kill
+from envyard.sandbox.processes import FairClock
 
 MAX_LINE = 2**24  # bytes; a longer line comes in pieces
+_LEAST_PATIENCE = 30.0  # seconds, with a program that is kept from running
 
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo", "/etc/ld.so.cache")
 
@@ -100,19 +102,32 @@ class Sandbox:
 
     def send(self, line: str, timeout: float) -> None:
         """Write a line to its input. Raises `TimeoutError`, or `EOFError` if it has ended."""
-        self._socket.settimeout(max(timeout, 0.001))
-        try:
-            self._socket.sendall(line.encode(errors="backslashreplace") + b"\n")
-        except ConnectionError:
-            raise EOFError("The sandboxed program has ended.") from None
+        unsent = memoryview(line.encode(errors="backslashreplace") + b"\n")
+        for _ in self._tries(timeout, "took no input"):
+            try:
+                if not (unsent := unsent[self._socket.send(unsent) :]):
+                    return
+            except TimeoutError:
+                continue
+            except ConnectionError:
+                raise EOFError("The sandboxed program has ended.") from None
+
+    def _tries(self, timeout: float, failing: str) -> Iterator[None]:
+        """Time in which the machine keeps the program from running does not count."""
+        clock, began = FairClock(self._process.pid), os.times().elapsed
+        self._socket.settimeout(min(0.1, max(timeout, 0.001)))
+        yield
+        while os.times().elapsed - began < min(0.1, timeout) or clock.read() < timeout:
+            if clock.denied > max(timeout, _LEAST_PATIENCE):
+                raise InfraError(f"The sandboxed program was stopped or got no CPU for {clock.denied:.0f} s.")
+            yield
+        raise TimeoutError(f"The sandboxed program {failing} in {timeout:g} s.")
 
     def receive(self, timeout: float) -> str:
         """The next line that it prints. Raises `TimeoutError`, or `EOFError` once it has ended."""
-        deadline, unread = os.times().elapsed + timeout, self._unread  # a clock that freezegun leaves alone
+        unread, tries = self._unread, self._tries(timeout, "printed no line")
         while (end := unread.find(b"\n", 0, MAX_LINE + 1)) < 0 and len(unread) <= MAX_LINE:
-            if (left := deadline - os.times().elapsed) <= 0:
-                raise TimeoutError(f"The sandboxed program printed no line in {timeout:g} s.")
-            self._socket.settimeout(left)
+            next(tries)
             try:
                 data = self._socket.recv(1 << 18)
             except TimeoutError:

@@ -10,6 +10,7 @@ from envyard.runs.curves import Curve
 
 WIDTH, HEIGHT = 420, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 14, 48, 36
+_FARTHEST = 1e300  # beyond which an axis's round ends would overflow
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#64748b")
 
 
@@ -76,8 +77,9 @@ def line_chart(title: str, lines: Mapping[str, Curve]) -> str:
 
 
 def histogram(title: str, values: Sequence[float], bins: int = 20) -> str:
+    values = [min(max(value, -_FARTHEST), _FARTHEST) for value in values]
     low, high = min(values), max(values)
-    width = high / bins - low / bins or 1 / bins
+    width = high / bins - low / bins or max(1.0, abs(low)) / bins
     counts = [0] * (bins + 1)
     for value in values:
         counts[round(value / width - low / width)] += 1  # bars are centred, so that 0 and 1 stand at 0 and 1

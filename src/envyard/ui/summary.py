@@ -84,6 +84,8 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "scored", f"{summary.scored}/{summary.rollouts}"
     if summary.errors:
         yield "errors", ", ".join(f"{count} {name}" for name, count in summary.error_counts.items())
+    if summary.replays:
+        yield "replays", f"{summary.replays:,} (actions were executed again, in another worker)"
     if summary.truncation_rate is not None:
         yield "truncated", f"{summary.truncation_rate:.1%}"
     yield "tokens", f"{summary.usage.input_tokens:,} in, {summary.usage.output_tokens:,} out"

@@ -1,5 +1,6 @@
 """What a fresh interpreter runs: load the module, then fork workers on request, or be one."""
 
+import errno
 import gc
 import os
 import signal
@@ -26,8 +27,9 @@ _HARMLESS_THREADS = ("tqdm", "fsspec")
 
 def main() -> NoReturn:
     launch: Launch = unpack(bytes.fromhex(sys.stdin.buffer.readline().decode()), Launch)
-    supervise(launch.scratch)
-    sock = _connect(launch.parent)
+    sock = _connect(launch.parent)  # first, so that the run sees it if the child dies at once
+    supervise(launch.scratch, launch.printed, sock)
+    _keep_from_forks(sock)
     try:
         with _users_warnings() as warned:
             env = launch.spec.load()
@@ -65,9 +67,13 @@ def _connect(parent: ParentAddress) -> socket.socket:
     sock.settimeout(None)
     sock.connect(parent.address)
     sock.sendall(parent.token.encode())
-    if hasattr(os, "register_at_fork"):  # a child that kept the socket open would hide this process's death
-        os.register_at_fork(after_in_child=sock.close)
     return sock
+
+
+def _keep_from_forks(sock: socket.socket) -> None:
+    """A child that kept the socket open would hide this process's death."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=sock.close)
 
 
 def _safe_to_fork() -> bool:
@@ -101,7 +107,7 @@ def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warn
             for number, op, payload, _ in frames.feed(data):
                 if op == "fork":
                     result = _fork(env, launch, unpack(payload, ParentAddress))
-                    children.add(result)
+                    children |= {result} if result > 0 else set()
                 else:
                     pid = unpack(payload, int)
                     children.discard(pid)
@@ -112,15 +118,20 @@ def _fork_on_request(env: Environment, launch: Launch, sock: socket.socket, warn
 
 
 def _fork(env: Environment, launch: Launch, parent: ParentAddress) -> int:
+    """The new worker's pid, or the negative of the error's number."""
     sys.stdout.flush()
-    if pid := os.fork():
-        return pid
+    try:
+        if pid := os.fork():
+            return pid
+    except OSError as error:
+        return -(error.errno or errno.EAGAIN)
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)  # OpenMP's threads do not survive a fork
-        _work(env, launch, parent, _connect(parent), [])
+        _keep_from_forks(sock := _connect(parent))
+        _work(env, launch, parent, sock, [])
     finally:
         _exit(1)
 
@@ -144,6 +155,7 @@ def _dismiss(children: set[int]) -> None:
     signal.setitimer(signal.ITIMER_REAL, 1.5)
     for pid in children:
         kill(pid, signal.SIGTERM)
+        kill(pid, signal.SIGCONT)
     for pid in list(children):
         os.waitpid(pid, 0)
         kill(-pid)

@@ -1,8 +1,13 @@
-"""A call from the handle to a host, the ways it can fail, and what carries it."""
+"""A call from the handle to a host, the ways it can fail, and when that is the call's own fault."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Protocol
+
+from envyard.core.types import EnvError, Failure
+
+_MOST_ALONE = 5  # runs of one call in a new process, each ended in a way that anyone could have caused
 
 
 @dataclass(slots=True, eq=False)
@@ -10,25 +15,66 @@ class Call:
     op: str
     payload: bytes
     worker: Any = None  # where its episode lives; else, once sent, where it went
-    stands_for: str | None = None  # the op whose cost it has, if not its own
     opens: bool = False  # it leaves an episode in the worker, until `release`
-    replay_cost: float | None = None  # seconds to rebuild its episode elsewhere, if that is allowed
+    patience: float | None = None  # seconds to wait behind a slow call, if its episode may move
     spread: bool = False  # it would rather not share a worker
     alone: bool = False  # it must have a new process
     busy: float = 0.0  # seconds for which it held the worker
     losses: int = 0  # the nodes of a cluster that were lost while they had it
 
 
-class Displaced(Exception):
-    """The call's worker died through no known fault of its own. It is a `suspect` if none was blamed."""
+class Blame(IntEnum):
+    """How far what is known points at a lost call."""
 
-    def __init__(self, reason: str, suspect: bool) -> None:
-        super().__init__(reason)
-        self.suspect = suspect
+    UNSTARTED = 0  # it never ran
+    NONE = 1  # a neighbour or the machine was at fault
+    SIGNAL = 2  # it was running when a signal came that anyone could have sent
+    POSSIBLE = 3  # it waited too long, or it is one of several that may have done the harm
+    LIKELY = 4  # it was running when the process crashed, or it took most of the memory
+
+
+class Lost(Exception):
+    """The call has no result: its worker died, or gave up on it. Its episode cannot go on there."""
+
+    def __init__(self, failure: Failure, blame: Blame) -> None:
+        super().__init__(failure.message)
+        self.failure, self.blame = failure, blame
 
 
 class Revoked(Exception):
     """The call was stuck behind a slow one and has been withdrawn unrun. Its episode is intact."""
+
+
+@dataclass(slots=True)
+class Attempts:
+    """Decides, each time that a call is lost, whether to run it again and whether `alone`."""
+
+    may_repeat: bool = True
+    alone: bool = False
+    repeats: int = 0
+    _suspected: bool = False
+    _lost_alone: int = 0
+
+    def note(self, lost: Lost) -> None:
+        """Raises `EnvError` if there is to be no other attempt. It is `exhausted` only with evidence."""
+        if lost.blame == Blame.UNSTARTED:
+            return
+        if not self.may_repeat and lost.blame == Blame.LIKELY:
+            raise EnvError(lost.failure, exhausted=True)
+        if not self.may_repeat:
+            raise not_replayed(lost)
+        self._lost_alone += self.alone
+        fails_again = self.alone and self._suspected and lost.blame >= Blame.POSSIBLE
+        if fails_again or self._lost_alone == _MOST_ALONE:
+            raise EnvError(lost.failure, exhausted=self._suspected and lost.blame >= Blame.SIGNAL)
+        self.repeats += 1
+        self._suspected |= lost.blame >= Blame.SIGNAL
+        self.alone |= self._suspected or self.repeats > 1
+
+
+def not_replayed(lost: Lost) -> EnvError:
+    why = f"{lost} The environment is not deterministic, so the episode was not played again to see why."
+    return EnvError(Failure(lost.failure.error if lost.blame >= Blame.POSSIBLE else "WorkerLost", why))
 
 
 class Backend(Protocol):
@@ -37,7 +83,8 @@ class Backend(Protocol):
     async def start(self) -> None:
         """Raises `UsageError` if the module does not load."""
 
-    def run(self, call: Call) -> Awaitable[bytes]: ...
+    def run(self, call: Call) -> Awaitable[bytes]:
+        """The call's packed result. Raises `EnvError`, `Lost` or `Revoked`."""
 
     def release(self, worker: Any, farewell: Call) -> None:
         """End an episode with this last call, without waiting for it."""

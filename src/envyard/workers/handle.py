@@ -4,26 +4,35 @@ from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any, Concatenate, ParamSpec, cast
 
-import msgspec
-
 from envyard.core.description import Description
+from envyard.core.plain import digest
 from envyard.core.types import EnvError, Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
-from envyard.workers.calls import Backend, Call, Displaced, Revoked
-from envyard.workers.host import Diverged, Host, pack, signature, unpack
+from envyard.workers.calls import Attempts, Backend, Blame, Call, Lost, Revoked, not_replayed
+from envyard.workers.host import Host, pack, signature, unpack
 
 P = ParamSpec("P")
+
+_MOVE_AFTER = 0.3  # seconds; replaying actions is dearer than opening an episode again
+_DIVERGED = (
+    "The episode's worker was lost, and its replay went otherwise at turn {}. "
+    "If that is to be expected, give the environment deterministic=False."
+)
 
 _keys = count(1)
 
 
-async def _anywhere(backend: Backend, call: Call) -> Any:
-    """Make a call that needs no particular worker, again if need be, and read its result."""
+async def _call_once(backend: Backend, call: Call) -> Any:
+    return unpack(await backend.run(call), signature(call.op)[1])
+
+
+async def _anywhere(backend: Backend, call: Call, attempts: Attempts) -> Any:
+    """Make a call that needs no particular worker, again if it is lost, and read its result."""
     while True:
         try:
-            return unpack(await backend.run(call), signature(call.op)[1])
-        except Displaced as lost:
-            # Alone, a suspect either succeeds or is proved guilty.
-            call.worker, call.alone = None, call.alone or lost.suspect
+            return await _call_once(backend, call)
+        except Lost as lost:
+            attempts.note(lost)
+            call.worker, call.alone = None, attempts.alone
 
 
 class Handle:
@@ -38,12 +47,12 @@ class Handle:
 
     @classmethod
     async def open(cls, backend: Backend) -> "Handle":
-        return cls(backend, await _anywhere(backend, Call("describe", pack(()))))
+        return cls(backend, await _anywhere(backend, Call("describe", pack(())), Attempts()))
 
     async def _call(
         self, method: Callable[Concatenate[Host, P], Coroutine[Any, Any, T]], /, *args: P.args, **_: P.kwargs
     ) -> T:
-        return cast(T, await _anywhere(self.backend, Call(method.__name__, pack(args))))
+        return cast(T, await _anywhere(self.backend, Call(method.__name__, pack(args)), Attempts()))
 
     async def size(self, split: str, part: str | None = None) -> int | None:
         return await self._call(Host.size, split, part)
@@ -70,32 +79,27 @@ class Handle:
 
 
 class EpisodeHandle:
-    """One episode, held by a worker. If that worker dies or blocks, the episode is replayed in another."""
+    """One episode, held by a worker. If that worker is lost, the episode is replayed in another.
+
+    `replays` counts the times that its actions were executed again.
+    """
 
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
+        self.replays = 0
         self._backend = handle.backend
         self._about = handle.description
         self._key = 0
         self._home: Call | None = None  # the call that put the episode where it is
         self._replies: list[Reply] = []
         self._seen: list[Step] = []
-        self._replay_cost = 0.0
-        self._may_move = self._about.deterministic and not self._about.isolated
+        self._replay_cost = 0.0  # seconds
+        self._must_stay = self._about.isolated or not self._about.deterministic
 
     async def reset(self) -> Step:
-        self._key = next(_keys)
-        self._home = Call(
-            "reset",
-            pack((self._key, self.task)),
-            opens=True,
-            spread=not self._about.deterministic,  # it cannot be rebuilt, so keep it from neighbours
-            alone=self._about.isolated,
-        )
-        step: Step = await _anywhere(self._backend, self._home)
-        self._replay_cost += self._home.busy
-        self._seen.append(step)
-        return step
+        # One that cannot be replayed is kept from neighbours, which might take its worker down.
+        self._seen.append(await self._open(alone=False, spread=not self._about.deterministic))
+        return self._seen[0]
 
     async def step(self, reply: Reply) -> Step:
         step: Step = await self._call("step", reply)
@@ -117,40 +121,78 @@ class EpisodeHandle:
         if home and home.worker:
             self._backend.release(home.worker, Call("close", pack((key,)), home.worker))
 
-    async def _call(self, op: str, *arguments: Any) -> Any:
-        assert self._home is not None, "reset comes first"
-        cost = self._replay_cost if self._may_move else None
-        call = Call(op, pack((self._key, *arguments)), self._home.worker, replay_cost=cost)
-        try:
-            result = unpack(await self._backend.run(call), signature(op)[1])
-        except Displaced as lost:
-            if not self._about.deterministic:
-                why = f"{lost} The environment is not deterministic, so this episode was not replayed."
-                raise EnvError(Failure("WorkerLost", why)) from None
-            return await self._move(op, arguments, alone=lost.suspect)
-        except Revoked:
-            try:
-                return await self._move(op, arguments, alone=False)
-            except EnvError as error:
-                if not error.failure.is_a(Diverged):
-                    raise
-            self._may_move = False  # the original is still there: wait for it
-            return await self._call(op, *arguments)
-        self._replay_cost += call.busy
-        return result
+    def _patience(self) -> float | None:
+        """How long to wait behind a neighbour before moving. None if it would repeat an action unasked."""
+        if self._must_stay or (self._replies and not self._about.may_move):
+            return None
+        return max(self._replay_cost, _MOVE_AFTER if self._replies else 0.0)
 
-    async def _move(self, op: str, arguments: tuple[Any, ...], alone: bool) -> Any:
-        key = next(_keys)
-        payload = pack((key, self.task, self._replies, self._seen, op, list(arguments)))
-        call = Call("rebuild", payload, stands_for=op, opens=True, alone=alone or self._about.isolated)
+    async def _call(self, op: str, *arguments: Any) -> Any:
+        attempts = Attempts(may_repeat=self._about.deterministic)
+        while self._home:
+            call = Call(op, pack((self._key, *arguments)), self._home.worker, patience=self._patience())
+            try:
+                result = await _call_once(self._backend, call)
+            except Revoked:
+                try:
+                    await self._open(alone=False, spread=True)
+                    self.replays += bool(self._replies)
+                except EnvError:  # the original is still there: wait for it
+                    self._must_stay = True
+            except Lost as lost:
+                attempts.note(lost)
+                if not attempts.may_repeat:
+                    raise not_replayed(lost) from None
+                self.close()
+                self.replays += bool(self._replies) or lost.blame != Blame.UNSTARTED
+                await self._open_after(lost, attempts.alone)
+            else:
+                self._replay_cost += call.busy
+                return result
+        raise EnvError(Failure("WorkerLost", "The episode is not open."))
+
+    async def _open_after(self, lost: Lost, alone: bool) -> None:
+        """A call that cannot be brought about again is judged on what is known, like any that may not be."""
         try:
-            result = await _anywhere(self._backend, call)
-        except BaseException:
-            self._release(call, key)
+            await self._open(alone, spread=False)
+        except EnvError as error:
+            if error.failure.error == "Diverged" and lost.blame == Blame.LIKELY:
+                raise EnvError(lost.failure, exhausted=True) from None
             raise
-        self.close()
-        self._key, self._home, self._replay_cost = key, call, call.busy
-        return msgspec.convert(result, signature(op)[1])
+
+    async def _open(self, alone: bool, spread: bool) -> Step:
+        """Start the episode in a worker, bring it to where it stood, and leave any worker that it had."""
+        attempts = Attempts(alone=alone or self._about.isolated)
+        while True:
+            key = next(_keys)
+            home = Call("reset", pack((key, self.task)), opens=True, spread=spread, alone=attempts.alone)
+            try:
+                step = await self._replay(home, key)
+            except BaseException as error:
+                self._release(home, key)
+                if not isinstance(error, Lost):
+                    raise
+                try:
+                    attempts.note(error)
+                except EnvError:  # no forfeit: the model has not spoken, or its actions once went well
+                    raise EnvError(error.failure) from None
+            else:
+                self.close()
+                self._key, self._home, self._replay_cost = key, home, max(self._replay_cost, home.busy)
+                return step
+
+    async def _replay(self, home: Call, key: int) -> Step:
+        try:
+            step: Step = await _call_once(self._backend, home)
+            for turn, expected in enumerate(self._seen):
+                if turn:
+                    call = Call("step", pack((key, self._replies[turn - 1])), home.worker)
+                    step = await _call_once(self._backend, call)
+                if digest(step) != digest(expected):
+                    raise EnvError(Failure("Diverged", _DIVERGED.format(turn)))
+        except EnvError as error:
+            raise EnvError(error.failure) from None  # never exhausted
+        return step
 
 
 class SingleTurnHandle(EpisodeHandle):
@@ -162,11 +204,17 @@ class SingleTurnHandle(EpisodeHandle):
         return Step(self.task.prompt, prefill=self._about.prefill)
 
     async def step(self, reply: Reply) -> Step:
-        step, self._score = await _anywhere(self._backend, Call("play_once", pack((self.task, reply))))
+        call, attempts = Call("play_once", pack((self.task, reply))), Attempts(self._about.deterministic)
+        try:
+            step, self._score = await _anywhere(self._backend, call, attempts)
+        finally:
+            self.replays += attempts.repeats
         return cast(Step, step)
 
     async def oracle(self) -> Message:
-        return cast(Message, await _anywhere(self._backend, Call("oracle_once", pack((self.task,)))))
+        return cast(
+            Message, await _anywhere(self._backend, Call("oracle_once", pack((self.task,))), Attempts())
+        )
 
     async def score(self, stop_condition: str | None = None) -> Score:
         return self._score

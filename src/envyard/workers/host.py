@@ -1,7 +1,7 @@
 """The environment's end of the handle. Each public coroutine is a call that can cross a socket."""
 
 import marshal
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from functools import cache
 from typing import TYPE_CHECKING, Any, get_type_hints
 
@@ -10,8 +10,7 @@ import msgspec
 from envyard.core.calling import maybe_await
 from envyard.core.description import Description, Part
 from envyard.core.environment import Environment
-from envyard.core.errors import InfraError
-from envyard.core.plain import derive_seed, digest, plain
+from envyard.core.plain import derive_seed, plain
 from envyard.core.referee import Referee, checked_score
 from envyard.core.rng import RngState, await_within, seed_globals
 from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, Transcript
@@ -22,11 +21,7 @@ if TYPE_CHECKING:
 
     from envyard.workers.episode_task import EpisodeTask
 
-_OF_AN_EPISODE = ("reset", "step", "oracle", "score", "close", "rebuild")  # whose first argument is its key
-
-
-class Diverged(InfraError):
-    """Replaying an episode's actions did not give the same observations."""
+_OF_AN_EPISODE = ("reset", "step", "oracle", "score", "close")  # whose first argument is its key
 
 
 def pack(value: Any) -> bytes:
@@ -54,13 +49,10 @@ def signature(op: str) -> tuple[Any, Any]:
 class Host:
     """Holds an environment and its open episodes, by key, and answers a handle's calls."""
 
-    def __init__(
-        self, env: Environment, on_progress: Callable[[], None] = lambda: None, salt: int = 0
-    ) -> None:
+    def __init__(self, env: Environment, salt: int = 0) -> None:
         self.env = env
         self.episodes: dict[int, Referee] = {}
         self._tasks: dict[int, EpisodeTask] = {}
-        self._on_progress = on_progress
         self._salt = salt
 
     async def dispatch(self, op: str, payload: bytes) -> bytes:
@@ -92,6 +84,7 @@ class Host:
             if mix
             else {None: part(env, 1.0)},
             has_summary=env._has_summary,
+            may_move=env._may_move,
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
             **{
@@ -144,20 +137,6 @@ class Host:
             return await referee.oracle()
         finally:
             await referee.close()
-
-    async def rebuild(
-        self, key: int, task: Task, replies: list[Reply], seen: list[Step], op: str, arguments: list[Any]
-    ) -> Any:
-        """Bring an episode here by replaying it, and then make the call that it was waiting for."""
-        for turn, (reply, expected) in enumerate(zip([None, *replies], seen, strict=True)):
-            step = await (self.reset(key, task) if reply is None else self.step(key, reply))
-            if digest(step) != digest(expected):
-                raise Diverged(
-                    f"The episode's worker was lost, and its replay went otherwise at turn {turn}. "
-                    "If that is to be expected, give the environment deterministic=False."
-                )
-            self._on_progress()
-        return await getattr(self, op)(*msgspec.convert([key, *arguments], signature(op)[0]))
 
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score]

@@ -6,7 +6,7 @@ from envyard.core.environment import Environment
 from envyard.core.rng import PreservedRng, await_within
 from envyard.core.text import log
 from envyard.core.types import EnvError, failure_of
-from envyard.workers.calls import Call
+from envyard.workers.calls import Blame, Call, Lost
 from envyard.workers.host import Host
 
 
@@ -32,14 +32,16 @@ class InProcess:
             return await self._host.go_on(call.op, call.payload, running, asyncio.get_running_loop())
         except StopIteration as finished:
             return bytes(finished.value)
+        except MemoryError as error:
+            raise Lost(failure_of(error), Blame.LIKELY) from None
         except (Exception, SystemExit) as error:
-            raise EnvError(failure_of(error), isinstance(error, MemoryError)) from None
+            raise EnvError(failure_of(error)) from None
 
     def release(self, worker: object, farewell: Call) -> None:
         async def close() -> None:
             try:
                 await self.run(farewell)
-            except EnvError as error:
+            except (EnvError, Lost) as error:
                 log.warning("An episode failed to close: %s", error)
 
         task = asyncio.create_task(close())

@@ -1,6 +1,7 @@
 """Starting worker processes, connecting to them and ending them. Each is a fork, or a fresh interpreter."""
 
 import asyncio
+import errno
 import os
 import shutil
 import signal
@@ -10,75 +11,30 @@ import sys
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from functools import partial
+from typing import IO, Any
 
 from envyard.core.errors import UsageError
+from envyard.core.system import kill
 from envyard.core.text import log
-from envyard.core.types import EnvError, Failure
+from envyard.core.types import EnvError
+from envyard.sandbox.processes import children, describe_exit, state_of, was_signalled
 from envyard.workers.host import pack, unpack
+from envyard.workers.link import Link
 from envyard.workers.wire import (
     SLOT_BYTES,
     TOKEN_BYTES,
-    Frames,
     Launch,
     ModuleSpec,
-    Outcome,
     ParentAddress,
     Ready,
-    frame,
     open_slot,
 )
 
-OnReply = Callable[[int, int, bytes, float], None]
-
-
-class Link(asyncio.Protocol):
-    """Sends each tick's calls in one write. `ready` gives None if the process died first."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.ready: asyncio.Future[Ready | EnvError | None] = self._loop.create_future()
-        self.closed: asyncio.Future[None] = self._loop.create_future()
-        self.on_reply: OnReply = lambda *_: None
-        self.last_number = 0
-        self._frames = Frames()
-        self._outbox: list[bytes] = []
-
-    def send(self, op: str, payload: bytes, movable: bool = False) -> int:
-        if not self._outbox:
-            self._loop.call_soon(self._flush)
-        self.last_number += 1
-        self._outbox.append(frame(self.last_number, op, payload, movable))
-        return self.last_number
-
-    def _flush(self) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(b"".join(self._outbox))
-        self._outbox.clear()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        for number, outcome, payload, busy in self._frames.feed(data):
-            if number:
-                self.on_reply(number, outcome, payload, busy)
-            elif self.ready.done():
-                continue
-            elif outcome == Outcome.DONE:
-                self.ready.set_result(unpack(payload, Ready))
-            else:
-                self.ready.set_result(EnvError(unpack(payload, Failure)))
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        for future in (self.ready, self.closed):
-            if not future.done():
-                future.set_result(None)
-
-
 _BOOT = "from envyard.workers.boot import main; main()"
+_PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0)  # before another try at a start that the machine spoiled
 
 
 def can_fork() -> bool:
@@ -86,13 +42,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and os.environ.get("ENVYARD_START_METHOD") != "spawn"
 
 
-def describe_exit(code: int) -> str:
-    with suppress(ValueError):
-        return f"was killed by {signal.Signals(-code if code < 0 else code - 128).name}"
-    return f"exited with code {code}"
-
-
-@dataclass
+@dataclass(eq=False)
 class Process:
     link: Link
     slot: "memoryview[int]"
@@ -101,7 +51,10 @@ class Process:
 
 
 class Launcher:
-    """The folder `scratch` is removed at the end, even if this process is killed."""
+    """Starts workers. One interpreter, the template, loads the module and forks them, where it can.
+
+    The folder `scratch` is removed at the end, even if this process is killed.
+    """
 
     def __init__(
         self,
@@ -120,18 +73,43 @@ class Launcher:
         self._supervisors: dict[subprocess.Popen[bytes], threading.Thread] = {}
         self._links: set[Link] = set()
         self._template: Process | None = None
+        self._forked: dict[int, Process] = {}  # the template of each worker, by its pid
         self._answers: dict[tuple[Link, int], asyncio.Future[int]] = {}
         self._loading = asyncio.Lock()
 
     async def start(self) -> Process:
-        """A new worker that is ready for calls. Raises `UsageError` if the module does not load."""
+        """A new worker that is ready for calls.
+
+        Raises `UsageError` if the module does not load, and `OSError` if the machine keeps refusing.
+        """
+        for pause in _PAUSES:
+            with suppress(OSError):
+                return await self._start()
+            await asyncio.sleep(pause)
+        return await self._start()
+
+    async def _start(self) -> Process:
         async with self._loading:
             if self.forks and (self._template is None or self._template.link.closed.done()):
+                dead, self._template = self._template, None
+                await self._retire(dead)
                 process, self.forks = await self._launch()
                 if not self.forks:
                     return process
                 self._adopt_template(process)
-        return await self._fork() if self.forks else (await self._launch())[0]
+            template = self._template
+        return await self._fork(template) if template else (await self._launch())[0]
+
+    def wake(self) -> None:
+        """Continue any of our own processes that someone has stopped, though not the run itself."""
+        supervisors = [supervisor.pid for supervisor in self._supervisors]
+        for pid in (
+            *supervisors,
+            *(child for each in supervisors for child in children(each)),
+            *self._forked,
+        ):
+            if state_of(pid) == b"T":
+                kill(pid, signal.SIGCONT)
 
     async def close(self) -> None:
         for link in self._links:
@@ -147,40 +125,52 @@ class Launcher:
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "PYTHONUNBUFFERED": "1",
         }
-        with listener:
-            supervisor = subprocess.Popen(
-                [self._python, "-P", "-c", _BOOT],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=self._spec.cwd,
-                env=env,
-                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers in order
-            )
-            self._supervisors[supervisor] = threading.Thread(
-                target=self._read, args=[supervisor.stdout], daemon=True
-            )
+        printed, inlet = os.pipe()
+        with listener, ExitStack() as unless_started:
+            stream = unless_started.enter_context(open(printed, "rb"))
+            with open(inlet, "wb") as output:
+                supervisor = subprocess.Popen(
+                    [self._python, "-P", "-c", _BOOT],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[printed] if os.name == "posix" else [],
+                    cwd=self._spec.cwd,
+                    env=env,
+                    start_new_session=True,  # Ctrl-C is for the run, which then ends its workers in order
+                )
+            unless_started.pop_all()
+            self._supervisors[supervisor] = threading.Thread(target=self._read, args=[stream], daemon=True)
             self._supervisors[supervisor].start()
-            launch = Launch(self._spec, parent, self.forks, self._timeout, self._scratch)
+            launch = Launch(self._spec, parent, self.forks, self._timeout, self._scratch, printed)
             assert supervisor.stdin is not None
             with suppress(OSError):
                 supervisor.stdin.write(pack(launch).hex().encode() + b"\n")
                 supervisor.stdin.flush()
-            return await self._greet(listener, parent, lambda: self._dismiss(supervisor), supervisor.poll)
+            reap = partial(self._dismiss, supervisor)
+            return await self._greet(listener, parent, reap, lambda: supervisor.poll() is None)
 
-    async def _fork(self) -> Process:
-        template = self._template
-        assert template is not None
+    async def _fork(self, template: Process) -> Process:
+        async def reap() -> int:
+            code = await self._ask(template.link, "reap", pid)
+            if code is None:
+                kill(-pid)
+            self._forked.pop(pid, None)
+            await self._retire(template)
+            return -signal.SIGKILL if code is None else code
+
         listener, parent = self._listen()
         with listener:
-            pid = await self._ask(template.link, "fork", parent)
-            process, _ = await self._greet(
-                listener,
-                parent,
-                lambda: self._ask(template.link, "reap", pid),
-                lambda: pid if pid < 0 else None,
-            )
-        return process
+            pid = await self._ask(template.link, "fork", parent) or -errno.ECHILD
+            if pid < 0:
+                raise OSError(-pid, os.strerror(-pid))
+            self._forked[pid] = template
+            return (await self._greet(listener, parent, reap, lambda: state_of(pid) not in b"ZX"))[0]
+
+    async def _retire(self, template: Process | None) -> None:
+        """End the supervisor of a template that was replaced, once its last worker has gone."""
+        if template and template is not self._template and template not in self._forked.values():
+            await template.reap()
 
     def _listen(self) -> tuple[socket.socket, ParentAddress]:
         token = os.urandom(TOKEN_BYTES // 2).hex()
@@ -199,11 +189,11 @@ class Launcher:
         listener: socket.socket,
         parent: ParentAddress,
         reap: Callable[[], Awaitable[int]],
-        poll: Callable[[], Any],
+        is_alive: Callable[[], bool],
     ) -> tuple[Process, bool]:
         accepting = asyncio.create_task(self._accept(listener, parent))
         try:
-            while not accepting.done() and poll() is None:
+            while not accepting.done() and is_alive():
                 await asyncio.wait([accepting], timeout=0.2)
         finally:
             accepting.cancel()
@@ -221,6 +211,8 @@ class Launcher:
         code = await reap()
         if isinstance(ready, EnvError):
             raise UsageError(ready.failure.message)
+        if was_signalled(code):
+            raise ChildProcessError(f"The process that was loading the module {describe_exit(code)}.")
         said = self._last_words.decode(errors="replace").strip()[:300]
         raise UsageError(
             f"{self._spec.module.name} failed to load: its process {describe_exit(code)}. {said}"
@@ -231,7 +223,7 @@ class Launcher:
         while True:
             sock, _ = await loop.sock_accept(listener)
             with suppress(OSError):
-                if await asyncio.wait_for(loop.sock_recv(sock, TOKEN_BYTES), 5) == parent.token.encode():
+                if await asyncio.wait_for(loop.sock_recv(sock, TOKEN_BYTES), 30) == parent.token.encode():
                     break
             sock.close()
         _, link = await loop.connect_accepted_socket(Link, sock)
@@ -246,12 +238,12 @@ class Launcher:
         template.link.on_reply = on_reply
         self._template = template
 
-    async def _ask(self, template: Link, op: str, value: Any) -> int:
-        """The template's answer; -9 if it has been killed."""
+    async def _ask(self, template: Link, op: str, value: Any) -> int | None:
+        """The template's answer, or None if it has died."""
         answer = self._answers[template, template.send(op, pack(value))] = asyncio.Future()
         waits: list[asyncio.Future[Any]] = [answer, template.closed]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        return answer.result() if answer.done() else -9
+        return answer.result() if answer.done() else None
 
     async def _dismiss(self, supervisor: subprocess.Popen[bytes]) -> int:
         assert supervisor.stdin is not None
@@ -259,6 +251,8 @@ class Launcher:
             supervisor.stdin.write(b".")
         while supervisor.poll() is None:
             await asyncio.sleep(0.002)
+            if state_of(supervisor.pid) == b"T":
+                kill(supervisor.pid, signal.SIGCONT)
         if reader := self._supervisors.pop(supervisor, None):
             reader.join(1)
         return supervisor.returncode

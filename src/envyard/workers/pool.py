@@ -1,4 +1,4 @@
-"""A pool of worker processes that starts with one, grows when they block, and replaces those that die."""
+"""A pool of worker processes that starts with one, grows when they block, and shrinks when idle."""
 
 import asyncio
 import os
@@ -9,16 +9,23 @@ from time import monotonic
 from typing import Any
 
 from envyard.core.errors import UsageError
+from envyard.core.system import allow_open_files
 from envyard.core.text import log
 from envyard.core.types import EnvError, Failure
-from envyard.workers.calls import Call, Displaced, Revoked
+from envyard.sandbox.processes import is_computing
+from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.host import unpack
-from envyard.workers.launcher import Launcher, describe_exit
+from envyard.workers.launcher import Launcher
 from envyard.workers.wire import Outcome
 from envyard.workers.worker import STALLED_AFTER, Job, Limits, Worker
 
 _TICK = 0.02
-_MOVE_AFTER = 0.3  # replaying an episode elsewhere is dearer than resending a call, so it waits longer
+_WAKE_EVERY = 1.0
+_IDLE_SECONDS = 3.0  # after which a worker with nothing to do is let go
+_BLOCKS_FOR = 30.0  # seconds for which a module counts as blocking, once it has been seen to
+_GROW_AGAIN_AFTER = 5.0  # seconds, when the machine has refused a new process
+_LIGHT_LOAD = 0.002
+_BLAME = {Outcome.OUT_OF_MEMORY: Blame.LIKELY, Outcome.OVERDUE: Blame.POSSIBLE}
 _CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -36,12 +43,18 @@ class Pool:
         self._cost: defaultdict[str, float] = defaultdict(lambda: 1e-4)  # recent seconds a call, by op
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
-        self._last_tick = monotonic()
+        self._last_tick = self._woken_at = monotonic()
+        self._blocks_until = self._full_until = 0.0
         self._timer = self._loop.call_later(_TICK, self._tick)
 
     async def start(self) -> None:
-        self._shared.append(await self._add_worker(exclusive=False))
+        try:
+            self._shared.append(await self._add_worker(exclusive=False))
+        except OSError as error:
+            raise UsageError(f"No worker could be started: {error}") from None
         self._cap = self._cap or (max(64, _CPUS) if self._launcher.forks else min(16, max(4, _CPUS)))
+        # Most of the files that this process may open are left for connections.
+        self._cap = min(self._cap, max(1, allow_open_files(16 * self._cap) // 16))
         self._leases = asyncio.Semaphore(self._cap)
 
     def run(self, call: Call) -> Awaitable[bytes]:
@@ -57,7 +70,8 @@ class Pool:
     def release(self, worker: Worker, farewell: Call) -> None:
         def closed(future: "asyncio.Future[bytes]") -> None:
             worker.episodes -= 1
-            if isinstance(error := future.exception(), EnvError):
+            error = future.exception()
+            if error and not (isinstance(error, Lost) and error.blame < Blame.POSSIBLE):
                 log.warning("An episode failed to close: %s", error)
             if worker.exclusive:
                 worker.dismiss()
@@ -101,22 +115,26 @@ class Pool:
 
     def _free_worker(self, call: Call) -> Worker | None:
         """A worker takes as many calls as it should get through before it would count as stalled."""
-        must_be_empty = call.spread and len(self._shared) < self._cap
+        wants_its_own = call.spread or (call.opens and self._last_tick < self._blocks_until)
+        must_be_empty = wants_its_own and len(self._shared) < self._cap and self._last_tick > self._full_until
         best = None
         for worker in self._shared:
             if worker.ending or worker.stalled or worker.load >= STALLED_AFTER:
                 continue
             if must_be_empty and worker.episodes:
                 continue
+            if worker.load < _LIGHT_LOAD and not wants_its_own:
+                return worker  # the first that will do, so that the last fall idle
             if best is None or (worker.load, worker.episodes) < (best.load, best.episodes):
                 best = worker
         return best
 
     def _send(self, worker: Worker, job: Job) -> None:
         if worker not in self._all:
-            job.future.set_exception(Displaced("The episode's worker died between its turns.", suspect=False))
+            failure = Failure("WorkerLost", "The episode's worker died between its turns.")
+            job.future.set_exception(Lost(failure, Blame.UNSTARTED))
             return
-        job.estimate = self._cost[job.call.stands_for or job.call.op]
+        job.estimate = self._cost[job.call.op]
         worker.send(job)
 
     async def _run_alone(self, job: Job) -> None:
@@ -145,15 +163,17 @@ class Pool:
             return
         job.call.busy = busy
         self._note_cost(job, busy)
-        if outcome != Outcome.DONE:
-            _fail(job, EnvError(unpack(payload, Failure), exhausted=outcome == Outcome.EXHAUSTED))
+        if outcome == Outcome.RAISED:
+            _fail(job, EnvError(unpack(payload, Failure)))
+        elif outcome != Outcome.DONE:
+            _fail(job, worker.verdict(job, unpack(payload, Failure), _BLAME[Outcome(outcome)]))
         elif not job.future.done():
             job.future.set_result(payload)
         if self._backlog:
             self._pump()
 
     def _note_cost(self, job: Job, seconds: float) -> None:
-        op = job.call.stands_for or job.call.op
+        op = job.call.op
         self._cost[op] += (min(seconds, 0.3) - self._cost[op]) / 4
 
     def _withdraw(self, worker: Worker, job: Job) -> None:
@@ -165,10 +185,9 @@ class Pool:
             self._enqueue(job)
 
     async def _on_death(self, worker: Worker) -> None:
-        """Fail the call that killed a worker, and tell the others to go elsewhere."""
+        """Wait for a worker to end, and then tell each of its calls how far it is to blame."""
         await asyncio.shield(worker.process.link.closed)
         worker.ending = True
-        running = worker.running
         try:
             code = await worker.process.reap()
         finally:
@@ -177,29 +196,26 @@ class Pool:
             self._leases.release()
         else:
             self._shared.remove(worker)
-        crash = Failure("WorkerCrash", f"The environment's process {describe_exit(code)}.")
-        culprit, failure = worker.verdict or (running, crash)
-        innocent = set(worker.queued())
-        for job in worker.jobs.values():
-            if job is culprit or (worker.exclusive and (culprit is None or not job.pinned)):
-                _fail(job, EnvError(failure, exhausted=True))
-            else:
-                suspect = culprit is None and (job not in innocent or len(innocent) == len(worker.jobs))
-                why = f"A worker that this episode shared was lost: {failure.message}"
-                _fail(job, Displaced(why, suspect))
+        for job, verdict in worker.verdicts(code):
+            _fail(job, verdict)
 
-    # Growing
+    # Growing and shrinking
 
     def _tick(self) -> None:
         now = monotonic()
         # If this process was itself suspended or busy, the workers are not to blame for the gap.
         elapsed, self._last_tick = min(now - self._last_tick, 0.25), now
         self._timer = self._loop.call_later(_TICK, self._tick)
+        if now - self._woken_at > _WAKE_EVERY:
+            self._woken_at = now
+            self._launcher.wake()
         for worker in self._all:
             worker.watch(elapsed)
-        for worker in self._shared:
-            if worker.stalled and not worker.ending:
+        for number, worker in enumerate([worker for worker in self._shared if not worker.ending]):
+            if worker.stalled:
                 self._relieve(worker)
+            elif number and worker.idle > self._idle_seconds and not self._backlog:
+                worker.dismiss()
         self._pump()
         is_waiting = self._backlog and (now - self._backlog[0].queued_at > _TICK or not self._shared)
         if is_waiting and not self._starting:
@@ -207,24 +223,33 @@ class Pool:
             for _ in range(self._starting):
                 self._spawn(self._grow())
 
+    @property
+    def _idle_seconds(self) -> float:
+        """Without fork, a worker that is wanted again must load the module anew."""
+        return _IDLE_SECONDS if self._launcher.forks else 20 * _IDLE_SECONDS
+
     def _relieve(self, worker: Worker) -> None:
         """Take back the calls that wait behind a slow one, if they would be better off elsewhere."""
+        running, until = worker.running, self._last_tick + _BLOCKS_FOR
+        if running and until - self._blocks_until > 1 and not is_computing(worker.process.pid):
+            self._blocks_until = until
         queued = worker.queued()
         if not queued:
             return
-        if running := worker.running:
+        if running:
             self._note_cost(running, 0.3)
-        costs = [job.call.replay_cost for job in queued if job.pinned and job.call.replay_cost is not None]
-        if costs:
-            worthwhile = worker.stuck > max(_MOVE_AFTER, min(costs))
-            if not worthwhile or not (self._room() or any(not other.jobs for other in self._shared)):
+        if patience := [job.call.patience for job in queued if job.call.patience is not None]:
+            has_a_place = self._room() or any(not other.jobs and not other.stalled for other in self._shared)
+            if worker.stuck <= min(patience) or not has_a_place:
                 return
         for job in worker.revoke():
             self._withdraw(worker, job)
 
     def _room(self) -> int:
-        """How many workers may be added. More that compute would only make each other miss deadlines."""
-        computing = sum(worker.uses_cpu() for worker in self._shared if worker.jobs)
+        """How many workers may be added. More that compute would only make each other slow."""
+        if self._shared and self._last_tick < self._full_until:
+            return 0
+        computing = sum(is_computing(worker.process.pid) for worker in self._shared if worker.jobs)
         room = self._cap - len(self._shared)
         return max(0, min(room, 2 * _CPUS - computing) if computing else room)
 
@@ -232,9 +257,9 @@ class Pool:
         try:
             self._shared.append(await self._add_worker(exclusive=False))
         except (UsageError, OSError) as error:
-            if self._shared:
-                self._cap = len(self._shared)
-                log.warning("The pool stays at %d workers: %s", self._cap, error)
+            if self._shared and not self._full_until:
+                log.warning("The pool cannot grow past %d workers for now: %s", len(self._shared), error)
+            self._full_until = monotonic() + _GROW_AGAIN_AFTER
             while self._backlog and not self._shared:
                 _fail(self._backlog.popleft(), _cannot_start(error))
         finally:

@@ -9,9 +9,21 @@ from typing import TYPE_CHECKING, Any
 from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
 from envyard.core.rng import await_within
-from envyard.core.types import Failure, failure_of
+from envyard.core.types import failure_of
 from envyard.workers.host import Host, pack
-from envyard.workers.wire import BEAT, LEAVING, REVOKED, RUNNING, STARTED, Frames, Launch, Outcome, frame
+from envyard.workers.wire import (
+    BEAT,
+    CLOCK,
+    LEAVING,
+    REVOKED,
+    RUNNING,
+    STARTED,
+    Frames,
+    Launch,
+    Outcome,
+    frame,
+    overdue,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -33,24 +45,27 @@ class _Running:
         self.op = op
         self.busy = 0.0
         self.timed_out = False
-        # Time for which other calls hold the thread is queueing, and does not count against this one.
-        self._origin = perf_counter() - server.busy
+        self._origin = server.slot[CLOCK] - server.held  # time that other calls hold the thread is queueing
 
     def elapsed(self) -> float:
-        return perf_counter() - self.server.busy + self.busy - self._origin
+        """Seconds by the parent's clock, which stands still while this process is stopped or starved."""
+        return (self.server.slot[CLOCK] - self.server.held - self._origin) / 1000
 
     def __enter__(self) -> None:
-        self.server.closing = self.op == "close"
-        self.server.beat()
-        self.server.slot[RUNNING] = self.number
-        self._since = perf_counter()
+        server = self.server
+        server.closing = self.op == "close"
+        server.beat()
+        server.slot[RUNNING] = self.number
+        self._since = perf_counter(), server.slot[CLOCK]
 
     def __exit__(self, *_: object) -> None:
-        spent = perf_counter() - self._since
-        self.busy += spent
-        self.server.busy += spent
-        self.server.slot[RUNNING] = LEAVING if self.server.leaving else 0
-        self.server.beat()
+        server = self.server
+        self.busy += perf_counter() - self._since[0]
+        held = server.slot[CLOCK] - self._since[1]
+        server.held += held
+        self._origin -= held
+        server.slot[RUNNING] = LEAVING if server.leaving else 0
+        server.beat()
 
 
 class Server:
@@ -60,9 +75,9 @@ class Server:
         self, env: Environment, sock: socket.socket, slot: "memoryview[int]", launch: Launch
     ) -> None:
         self.slot = slot
-        self.busy = 0.0
+        self.held = 0  # milliseconds for which calls have held the thread
         self.closing = False
-        self._host = Host(env, self.beat, launch.spec.salt)
+        self._host = Host(env, launch.spec.salt)
         self._socket = sock
         self._timeout = launch.step_timeout
         self.leaving = False
@@ -75,7 +90,8 @@ class Server:
 
     def serve(self) -> None:
         frames = Frames()
-        signal.signal(signal.SIGTERM, self._dismiss)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._dismiss)
         try:
             while not self.leaving and (data := self._receive()):
                 for number, op, payload, movable in frames.feed(data):
@@ -118,10 +134,10 @@ class Server:
         try:
             outcome, result = Outcome.DONE, await await_within(call, self._host.dispatch(call.op, payload))
         except BaseException as error:  # sys.exit and KeyboardInterrupt too: they are the episode's own
-            outcome = Outcome.EXHAUSTED if isinstance(error, MemoryError) else Outcome.RAISED
+            outcome = Outcome.OUT_OF_MEMORY if isinstance(error, MemoryError) else Outcome.RAISED
             result = pack(failure_of(error))
             if call.timed_out and not isinstance(error, Exception):
-                outcome, result = Outcome.EXHAUSTED, self._overdue()
+                outcome, result = Outcome.OVERDUE, pack(overdue(self._timeout))
         self._waiting.pop(call, None)
         self._send(call, outcome, result)
 
@@ -129,9 +145,6 @@ class Server:
         # After a dismissal, a result may be no more than a bare `except` swallowing it.
         if not self.leaving:
             self._socket.sendall(frame(call.number, int(outcome), result, call.busy))
-
-    def _overdue(self) -> bytes:
-        return pack(Failure("StepTimeout", f"The environment took more than {self._timeout:g} s."))
 
     def _event_loop(self) -> "asyncio.AbstractEventLoop":
         if self._loop is None:
@@ -156,7 +169,7 @@ class Server:
             if call.elapsed() > self._timeout and not call.timed_out:
                 call.timed_out = task.cancel(OUT_OF_TIME)
             elif call.elapsed() > self._timeout + _CANCEL_GRACE and self._waiting.pop(call):
-                self._send(call, Outcome.EXHAUSTED, self._overdue())
+                self._send(call, Outcome.OVERDUE, pack(overdue(self._timeout)))
         self._event_loop().call_later(_HEARTBEAT, self._tick)
 
     def _leave(self) -> None:

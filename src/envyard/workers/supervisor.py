@@ -5,9 +5,9 @@ hang it. Its standard input is a pipe from the run; when that closes, it ends al
 """
 
 import os
-import select
 import shutil
 import signal
+import socket
 import sys
 import threading
 import time
@@ -21,38 +21,36 @@ GRACE = 2.0  # seconds in which workers may close their episodes
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(scratch: str) -> None:
+def supervise(scratch: str, printed: int, sock: socket.socket) -> None:
     """Split in two. The child returns; the parent stays behind as its supervisor."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if not hasattr(os, "fork"):
         threading.Thread(target=lambda: (os.read(lifeline, 1), os._exit(1)), daemon=True).start()
         return
-    # Output passes through the keeper, so that a print still succeeds once the run has gone.
-    output, inlet = os.pipe()
-    child = os.fork()
-    if child:
-        os.close(inlet)
-        _watch(child, lifeline, output, scratch)
+    if child := os.fork():
+        sock.close()
+        _watch(child, lifeline, printed, scratch)
     os.setpgid(0, 0)
-    for stream in (1, 2):
-        os.dup2(inlet, stream)
-    for descriptor in (lifeline, output, inlet):
-        os.close(descriptor)
+    os.close(lifeline)
+    os.close(printed)
 
 
-def _watch(child: int, lifeline: int, output: int, scratch: str) -> NoReturn:
+def _watch(child: int, lifeline: int, printed: int, scratch: str) -> NoReturn:
     if sys.platform == "linux":  # orphans come to us, not to init, whatever session they have started
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    while lifeline not in select.select([lifeline, output], [], [])[0] and _relay(output, 0):
-        pass
     dismissed = os.read(lifeline, 1)  # the run sends a byte first, unless it has died
+    if not dismissed:  # a print must still succeed, or it would cut a cleanup short
+        threading.Thread(
+            target=lambda: all(iter(lambda: os.read(printed, 1 << 16), b"")), daemon=True
+        ).start()
     kill(child, signal.SIGTERM)
+    kill(child, signal.SIGCONT)
     status, deadline = None, time.monotonic() + GRACE
     while status is None and time.monotonic() < deadline:
-        _relay(output, 0.002)
+        time.sleep(0.002)
         ended, code = os.waitpid(child, os.WNOHANG)
         status = code if ended else None
     kill(-child)
@@ -60,23 +58,11 @@ def _watch(child: int, lifeline: int, output: int, scratch: str) -> NoReturn:
         for pid in orphans:
             kill(pid)
             os.waitpid(pid, 0)
-    while select.select([output], [], [], 0)[0] and _relay(output, 0):
-        pass
     if not dismissed:
         shutil.rmtree(scratch, ignore_errors=True)
     # A shell's way of passing on a death by signal.
     code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
     os._exit(code if code >= 0 else 128 - code)
-
-
-def _relay(output: int, wait: float) -> bool:
-    """Pass on what was printed. False once nothing more can be."""
-    if not select.select([output], [], [], wait)[0]:
-        return True
-    data = os.read(output, 1 << 16)
-    with suppress(OSError):
-        os.write(1, data)
-    return bool(data)
 
 
 def _children() -> list[int]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from envyard.core.environment import Environment
 from envyard.core.rng import seed_globals
+from envyard.core.types import Failure
 from envyard.modules.find import Module
 from envyard.modules.load import load_module
 
@@ -52,6 +53,7 @@ class Launch(Struct, frozen=True):
     fork: bool
     step_timeout: float
     scratch: str
+    printed: int  # the descriptor from which the run reads what this process prints
 
 
 class Ready(Struct, frozen=True):
@@ -67,8 +69,13 @@ class Outcome(IntEnum):
 
     DONE = 0
     RAISED = 1
-    EXHAUSTED = 2
-    SKIPPED = 3
+    OUT_OF_MEMORY = 2
+    OVERDUE = 3
+    SKIPPED = 4
+
+
+def overdue(seconds: float) -> Failure:
+    return Failure("StepTimeout", f"The environment took more than {seconds:g} s.")
 
 
 def frame(*parts: Any) -> bytes:
@@ -100,7 +107,8 @@ RUNNING = 0  # the call that holds the main thread; 0 for none, LEAVING while cl
 BEAT = 1  # goes up with each sign of life; it is no time, since environments may freeze the clock
 STARTED = 2  # the last call taken off the queue
 REVOKED = 3  # written by the parent: calls up to this number that may move are to be skipped
-SLOT_BYTES = 4 * 8
+CLOCK = 4  # written by the parent: the worker's `FairClock`, in milliseconds
+SLOT_BYTES = 5 * 8
 LEAVING = -1
 
 

@@ -10,7 +10,7 @@ from envyard.core.types import Task
 from envyard.workers.handle import Handle
 
 _SEARCHED = 1_000  # tasks of an endless split that are looked through for an id
-_REMEMBERED = 100_000  # ids of the tasks given out
+_REMEMBERED = 4_096  # ids of the tasks last given out
 _MIX_LIMIT = 1_000_000  # a mix works out its order from the start, so a far index would hold it up
 _ENDLESS_LIMIT = 2**63
 
@@ -58,7 +58,7 @@ class Catalogue:
     async def _give(self, place: _Place) -> Task:
         task = await self._handle.task(*place)
         if len(self._given) >= _REMEMBERED:
-            self._given.clear()
+            del self._given[next(iter(self._given))]
         self._given[task.id] = place
         return task
 

@@ -67,6 +67,8 @@ class Action(Struct, frozen=True):
     def reply(self, turn: int) -> Reply:
         if self.content is UNSET and not self.tool_calls:
             raise Refusal.invalid('An action needs "content" or "tool_calls", as in {"content": "42"}.')
+        if not all(0 <= count < 2**63 for count in (self.usage.input_tokens, self.usage.output_tokens)):
+            raise Refusal.invalid('The counts in "usage" must be whole numbers from 0.')
         said = {
             "content": self.content or "",
             "tool_calls": self.tool_calls,

@@ -7,6 +7,8 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from math import inf
+from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -123,6 +125,33 @@ def application(
     return app
 
 
+class _Stragglers:
+    """Closes the connections that go too long without finishing a request."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._since: dict[Any, float] = {}
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            await request.read()
+        except ConnectionError:
+            raise web.HTTPRequestTimeout from None
+        self._since[request.protocol] = inf
+        try:
+            return await handler(request)
+        finally:
+            self._since[request.protocol] = monotonic()
+
+    def watch(self, server: web.Server) -> None:
+        now = monotonic()
+        self._since = {each: self._since.get(each, now) for each in server.connections}
+        for connection, since in self._since.items():
+            if now - since > self._seconds and connection.transport:
+                connection.transport.abort()
+
+
 _SPARE_FILES = 512  # for the workers, and for connections that are being turned away
 
 
@@ -134,13 +163,15 @@ async def serve(spec: EnvSpec, host: str, port: int, bounds: Bounds) -> None:
             f'Other machines could reach "{host}", so it needs a token. Set {TOKEN_VAR} to a long random '
             'text, and have clients send it as "Authorization: Bearer ...".'
         )
-    if not allow_open_files(bounds.max_sessions + _SPARE_FILES):
+    if allow_open_files(files := bounds.max_sessions + _SPARE_FILES) < files:
         log.warning("This process may open too few files for --max-sessions. Raise `ulimit -n`.")
     async with AsyncExitStack() as stack:
         handle = await stack.enter_async_context(open_for_episodes(spec, "eval"))
         catalogue = Catalogue(handle)
         sessions = Sessions(handle, catalogue, bounds)
         app = application(spec.env_id, handle.description, catalogue, sessions, token)
+        stragglers = _Stragglers(bounds.idle_timeout)
+        app.middlewares.append(stragglers.middleware)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -159,5 +190,7 @@ async def serve(spec: EnvSpec, host: str, port: int, bounds: Bounds) -> None:
         while not told.is_set():
             await asyncio.sleep(0.1)
             sessions.watch()
+            assert runner.server is not None
+            stragglers.watch(runner.server)
         log.info("Draining %d sessions, for %g s at most.", len(sessions), bounds.drain_timeout)
         await sessions.drain(bounds.drain_timeout)

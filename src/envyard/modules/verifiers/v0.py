@@ -30,7 +30,8 @@ class V0Environment(Environment):
             v0_rubric.make_strict(rubric, key)
         self.has_group_rewards = any(map(v0_rubric.needs_group, rubrics))
         kinds = " ".join(kind.__name__ for part in (*members, *rubrics) for kind in type(part).__mro__)
-        self.deterministic = getattr(env, "deterministic", not any(name in kinds for name in _LIVE_SERVICES))
+        if hasattr(env, "deterministic") or any(name in kinds for name in _LIVE_SERVICES):
+            self.deterministic = getattr(env, "deterministic", False)
         self.forfeit_reward = getattr(env, "forfeit_reward", None)
         self.pass_threshold = env.pass_threshold
         # As in Verifiers, the training set stands in for a missing evaluation set.

@@ -41,7 +41,8 @@ class V1Environment(Environment):
         if servers:  # each starts as `python -m`, and the module is not installed in its venv
             paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sorted(put_on_path)]
             os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
-        self.deterministic = not (servers or options.judges)
+        if servers or options.judges:
+            self.deterministic = False
         self.endpoint = LoopbackEndpoint(self.env)
         self._unread = iter(taskset)
         self._tasks: list[tuple[str, Any]] = []
@@ -96,6 +97,16 @@ class V1Environment(Environment):
             self._tasks.append((task_id(problem, self._seen), task))
         return self._tasks[index][1]
 
+    def same_as(self, task: Task) -> Any:
+        """The taskset's own task for one of ours, which another process may have made."""
+        theirs = self.theirs(index := task.info["idx"])
+        if theirs is None or not task.id.endswith(self._tasks[index][0]):  # a mix puts a label before it
+            raise InfraError(
+                f"Task {index} of {self.name} is not the same in every process. Seed the taskset, or pass "
+                "--workers 1."
+            )
+        return theirs
+
     def size(self, split: str) -> int | None:
         if not self.env.taskset.bounded:
             return None
@@ -127,7 +138,7 @@ class V1Episode(Relay):
     async def play(self) -> Step:
         owner = self._owner
         async with owner.endpoint.context_for(self) as model:
-            played = await owner.env.run_episode(owner.theirs(self.task.info["idx"]), model)
+            played = await owner.env.run_episode(owner.same_as(self.task), model)
         errors = [*played.errors, *(error for trace in played.traces for error in trace.errors)]
         if not played.ok:
             raise InfraError("; ".join(dict.fromkeys(f"{error.type}: {error.message}" for error in errors)))
@@ -135,9 +146,9 @@ class V1Episode(Relay):
             raise UsageError(f"{owner.name} runs several agents on a task, and an envyard episode has one.")
         [self._trace] = played.traces
         reason = self._trace.stop_condition or ""
-        if self._trace.is_timeout and reason != "agent_timeout":  # Verifiers would count the rewards so far
+        if self._trace.is_timeout:  # Verifiers would count the rewards so far, though the endpoint was slow
             raise InfraError(f"The rollout ended in a {reason}.")
-        cut = reason.startswith("max_") or self._trace.is_timeout
+        cut = reason.startswith("max_")
         return Step(terminated=not cut, truncated=cut)
 
     async def score(self, transcript: Transcript) -> Score:

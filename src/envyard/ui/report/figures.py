@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
-from statistics import fmean
 
 from envyard.core.types import Rollout
 from envyard.runs.catalogue import Listing
 from envyard.runs.reader import Reader
-from envyard.runs.stats import ClusteredMean
+from envyard.runs.stats import ClusteredMean, Mean
 from envyard.runs.summary import slices
 from envyard.ui.transcript import Block, blocks, headline
 
@@ -40,7 +39,7 @@ class Figures:
             return
         self.truncated += sum(rollout.is_truncated for rollout in scored)
         self.rewards += rewards
-        self.task_means[group[0].task_id] = fmean(rewards)
+        self.task_means[group[0].task_id] = Mean(rewards).value
         for mean in (self.reward, *(self.by_tag[tag] for tag in slices(group[0].tags))):
             mean.add(rewards)
         for name in dict.fromkeys(name for rollout in scored for name in rollout.metrics):

@@ -21,7 +21,7 @@ from envyard.core.errors import UsageError
 from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.venvs import interpreter_for
-from envyard.workers.calls import Call, Displaced, Revoked
+from envyard.workers.calls import Call, Lost, Revoked
 from envyard.workers.cluster.archive import ModuleArchive, unwrap
 from envyard.workers.host import pack, unpack
 from envyard.workers.launcher import Launcher
@@ -36,7 +36,7 @@ class Event(IntEnum):
 
     DONE = 0
     FAILED = 1
-    DISPLACED = 2
+    LOST = 2
     REVOKED = 3
     PRINTED = 4
     WARNED = 5
@@ -122,16 +122,17 @@ class NodeActor:
         return self._pool
 
     def _finished(self, number: int, call: Call, future: "asyncio.Future[bytes]") -> None:
-        error = Displaced("The episode was closed.", False) if future.cancelled() else future.exception()
+        error = (
+            Revoked() if future.cancelled() else future.exception()
+        )  # nobody waits for one that was closed
         if error is None:
             self._tell(Event.DONE, number, future.result(), call.busy)
         elif isinstance(error, EnvError):
             self._tell(Event.FAILED, number, (pack(error.failure), error.exhausted), call.busy)
-        elif isinstance(error, Revoked):
-            self._tell(Event.REVOKED, number, None)
+        elif isinstance(error, Lost):
+            self._tell(Event.LOST, number, (pack(error.failure), int(error.blame)))
         else:
-            self._homes.pop(number, None)
-            self._tell(Event.DISPLACED, number, (str(error), getattr(error, "suspect", False)))
+            self._tell(Event.REVOKED, number, None)
 
     def _tell(self, event: Event, number: int, value: Any, busy: float = 0.0) -> None:
         self._events.append((int(event), number, value, busy))

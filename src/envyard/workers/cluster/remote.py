@@ -8,14 +8,14 @@ from itertools import count
 from typing import Any
 
 from envyard.core.types import EnvError, Failure
-from envyard.workers.calls import Call, Displaced, Revoked
+from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.cluster.actor import Event
 from envyard.workers.host import unpack
 
 MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
 
 _SILENCE = 60.0  # seconds after which an actor counts as hung
-_LOST = "The Ray actor that held this episode was lost."
+_LOST = Failure("WorkerLost", "The Ray actor that held this episode was lost.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +44,14 @@ class RemotePool:
 
     def send(self, call: Call, future: "asyncio.Future[bytes]") -> None:
         if self.is_lost:
-            future.set_exception(Displaced(_LOST, suspect=False))
+            future.set_exception(Lost(_LOST, Blame.UNSTARTED))
             return
         number, home = next(self._numbers), call.worker.number if call.worker else 0
         self._waiting[number] = call, future
         if call.opens:
             call.worker = Home(self, number)
             self._episodes.add(number)
-        options = call.stands_for, call.opens, call.replay_cost, call.spread, call.alone
+        options = call.opens, call.patience, call.spread, call.alone
         self._post((number, home, call.op, call.payload, *options))
 
     def release(self, home: Home, farewell: Call) -> None:
@@ -68,7 +68,7 @@ class RemotePool:
             call.losses += 1
             fatal = EnvError(Failure("WorkerLost", f"{MAX_LOSSES} Ray actors were lost under this call."))
             if not future.done():
-                future.set_exception(fatal if call.losses >= MAX_LOSSES else Displaced(_LOST, suspect=False))
+                future.set_exception(fatal if call.losses >= MAX_LOSSES else Lost(_LOST, Blame.NONE))
 
     async def _collect(self) -> Any:
         collecting = asyncio.wrap_future(self.actor.collect.remote(self._life).future())
@@ -90,16 +90,16 @@ class RemotePool:
                 continue
             call, future = self._waiting.pop(number)
             call.busy = busy
-            if event == Event.DISPLACED:
-                self._episodes.discard(number)
             if future.done():
                 continue
             if event == Event.DONE:
                 future.set_result(value)
             elif event == Event.FAILED:
                 future.set_exception(EnvError(unpack(value[0], Failure), exhausted=value[1]))
+            elif event == Event.LOST:
+                future.set_exception(Lost(unpack(value[0], Failure), Blame(value[1])))
             else:
-                future.set_exception(Revoked() if event == Event.REVOKED else Displaced(*value))
+                future.set_exception(Revoked())
 
     async def drain(self) -> None:
         while (self._outbox or self._sending) and not self.is_lost:

@@ -1,0 +1,115 @@
+"""Watching another process: how it ended, what it is doing, and how much time it has really had."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+
+_LONGEST_GAP = 0.5  # between two readings. A longer one means that the reader was itself suspended.
+_PROGRESS = 0.05  # seconds of CPU that show that a process is not starved
+_HELD_UP = b"RDTt"  # the states of a thread that wants a CPU, waits for the disk, or is stopped
+
+
+class FairClock:
+    """Runs while a process and its descendants compute or wait of their own accord.
+
+    It stands still while they are stopped or queue for a CPU. Call `read` several times a second.
+    Without Linux's /proc it is the wall clock, less the reader's own suspensions.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.seconds = 0.0
+        self.own_cpu = self.family_cpu = 0.0  # the part of those seconds that was computing
+        self.denied = 0.0  # wall seconds for which they have wanted to compute, and hardly could
+        self._pid = pid
+        self._cpu = 0.0, 0.0
+        self._gained = 0.0
+        self.skip()
+
+    def skip(self) -> None:
+        """Leave out the time since the last reading."""
+        self._read_at, self.denied = os.times().elapsed, 0.0  # a clock that freezegun leaves alone
+
+    def read(self) -> float:
+        now = os.times().elapsed
+        elapsed, self._read_at = min(now - self._read_at, _LONGEST_GAP), now
+        members = list(family(self._pid))
+        cpu = _cpu_seconds(self._pid, reaped=False), sum(_cpu_seconds(each, reaped=True) for each in members)
+        own, everyones = (min(elapsed, max(0.0, new - old)) for new, old in zip(cpu, self._cpu, strict=True))
+        self._cpu = cpu
+        self.own_cpu += own
+        self.family_cpu += everyones
+        self._gained += everyones
+        is_held_up = _any_thread(members, _HELD_UP)
+        self.seconds += everyones if is_held_up else elapsed
+        self.denied += elapsed
+        if not is_held_up or self._gained >= _PROGRESS:
+            self.denied = self._gained = 0.0
+        return self.seconds
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    """Nothing, if the process has gone or this is not Linux."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read(1 << 14)
+    except OSError:
+        return b""
+
+
+def _stat(pid: int, name: str = "stat") -> list[bytes]:
+    return read_proc(pid, name).rpartition(b")")[2].split()
+
+
+def state_of(pid: int) -> bytes:
+    """As ps shows it: R, S, T for stopped, Z for dead. Empty if unknown."""
+    return b"".join(_stat(pid)[:1])
+
+
+def _threads(pid: int) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(f"/proc/{pid}/task")
+    return []
+
+
+def children(pid: int) -> list[int]:
+    return [int(child) for each in _threads(pid) for child in read_proc(pid, f"task/{each}/children").split()]
+
+
+def family(pid: int) -> Iterator[int]:
+    """The process and its descendants."""
+    members = [pid]
+    while members:
+        yield members[-1]
+        members += children(members.pop())
+
+
+def is_computing(pid: int) -> bool:
+    """Whether it, or a descendant that it may be waiting for, has or wants a CPU."""
+    return _any_thread(list(family(pid)), b"R")
+
+
+def _any_thread(pids: list[int], states: bytes) -> bool:
+    stats = (_stat(pid, f"task/{thread}/stat") for pid in pids for thread in _threads(pid))
+    return any(stat and stat[0] in states for stat in stats)
+
+
+def _cpu_seconds(pid: int, reaped: bool) -> float:
+    ticks = sum(map(int, _stat(pid)[11 : 15 if reaped else 13]))
+    return ticks and ticks / os.sysconf("SC_CLK_TCK")
+
+
+def signal_of(code: int) -> str | None:
+    """The signal that an exit code tells of, in Python's way or a shell's."""
+    with suppress(ValueError):
+        return signal.Signals(-code if code < 0 else code - 128).name
+    return None
+
+
+def describe_exit(code: int) -> str:
+    return f"was killed by {name}" if (name := signal_of(code)) else f"exited with code {code}"
+
+
+def was_signalled(code: int) -> bool:
+    """Whether a process ended as it does when a person, a scheduler or the kernel's OOM killer ends it."""
+    return signal_of(code) in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
