@@ -3,7 +3,7 @@ import json
 import os
 import signal
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -248,3 +248,24 @@ def test_with_a_token_tasks_need_it_and_without_one_web_pages_are_refused():
 def test_what_cannot_be_served_is_refused(flags, words):
     done = cli("serve", GAMES, *flags)
     assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_connection_that_never_finishes_its_request_is_closed():
+    with served(GAMES, "--idle-timeout", 0.5) as server:
+        for start in (
+            b"",
+            b"GET /health HTT",
+            b"POST /mcp HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{",
+        ):
+            with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), 30) as line:
+                line.sendall(start)
+                with suppress(ConnectionResetError):
+                    assert line.recv(1) == b""
+
+
+def test_negative_usage_is_refused():
+    async def scenario(line):
+        await say(line, "reset")
+        assert "usage" in (await say(line, "step", content="0", usage={"output_tokens": -5}))["message"]
+
+    talk(scenario)

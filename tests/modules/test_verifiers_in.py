@@ -12,6 +12,7 @@ from envyard.modules.find import find
 from envyard.modules.requirements import requirements
 
 MODULES = Path(__file__).with_name("verifiers_modules")
+SPAWN = {"ENVYARD_START_METHOD": "spawn"}
 CLASSIC, MODERN = MODULES / "classic.py", MODULES / "modern.py"
 
 
@@ -228,3 +229,16 @@ def test_a_v0_module_a_v1_taskset_and_a_native_module_run_in_one_mix(endpoint):
     for row in saved():
         rewards.setdefault(row["tags"]["module"], []).append(row["reward"])
     assert rewards == {"classic": [0, -0.5, -1.5], "modern": [2.5, 2, 0], "custom": [1, 0, 0]}
+
+
+@pytest.mark.slow
+def test_an_unseeded_v1_taskset_never_shows_another_task_than_the_recorded_one(endpoint):
+    source = MODERN.read_text().replace("import verifiers", "import secrets, time\nimport verifiers")
+    source = source.replace("prompt=str(i)", "prompt=str(i := secrets.randbelow(10**9))")
+    source = source.replace("        return 1 / 0", "        time.sleep(1)\n        return 1 / 0")
+    Path("unseeded.py").write_text(source)
+    endpoint.script = lambda body: str(2 * int(body["messages"][1]["content"]))
+    done = cli("eval", "unseeded.py", *endpoint.flags, "-a", '{"count": 6}', "-o", "run", env=SPAWN)
+    scored = [row for row in saved() if not row["error"]]
+    assert scored, done.stderr
+    assert [(row["reward"], row["task_prompt"]) for row in scored] == [(2.5, None)] * len(scored)

@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from envyard.core.errors import UsageError
 from envyard.core.types import T
@@ -14,6 +14,19 @@ KEY_VAR = "OPENAI_API_KEY"
 RETRIES = 5
 STEP_TIMEOUT = 300.0  # seconds
 MEMORY_LIMIT = 4096  # megabytes
+
+
+clock_stops: "memoryview[int]" = memoryview(bytearray(8)).cast("q")  # a worker shares its own with the run
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """For blocking work of the runtime's own within an episode's call, which `--step-timeout` leaves out."""
+    clock_stops[0] += 1
+    try:
+        yield
+    finally:
+        clock_stops[0] -= 1
 
 
 def allow_open_files(wanted: int) -> int:

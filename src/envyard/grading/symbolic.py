@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from envyard.core.errors import InfraError, require
+from envyard.core.system import off_the_clock
 from envyard.sandbox.processes import signal_of, was_signalled
 
 _ATTEMPTS = 5
@@ -51,7 +52,8 @@ def _take() -> "subprocess.Popen[bytes] | None":
     command = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "symbolic_helper.py")]
     env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     helper = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
-    return helper if _ask(helper, b"") else None  # it says when it is ready
+    with off_the_clock():  # importing sympy takes a second or two, whatever the reply
+        return helper if _ask(helper, b"") else None  # it says when it is ready
 
 
 def _ask(helper: "subprocess.Popen[bytes]", question: bytes) -> bytes:

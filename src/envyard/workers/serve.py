@@ -6,6 +6,7 @@ from collections.abc import Coroutine
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from envyard.core import system
 from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
 from envyard.core.rng import await_within
@@ -14,6 +15,7 @@ from envyard.workers.host import Host, pack
 from envyard.workers.wire import (
     BEAT,
     CLOCK,
+    CLOCK_STOPS,
     LEAVING,
     REVOKED,
     RUNNING,
@@ -74,7 +76,7 @@ class Server:
     def __init__(
         self, env: Environment, sock: socket.socket, slot: "memoryview[int]", launch: Launch
     ) -> None:
-        self.slot = slot
+        self.slot, system.clock_stops = slot, slot[CLOCK_STOPS:]
         self.held = 0  # milliseconds for which calls have held the thread
         self.closing = False
         self._host = Host(env, launch.spec.salt)

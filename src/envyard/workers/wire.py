@@ -108,7 +108,8 @@ BEAT = 1  # goes up with each sign of life; it is no time, since environments ma
 STARTED = 2  # the last call taken off the queue
 REVOKED = 3  # written by the parent: calls up to this number that may move are to be skipped
 CLOCK = 4  # written by the parent: the worker's `FairClock`, in milliseconds
-SLOT_BYTES = 5 * 8
+CLOCK_STOPS = 5  # above 0 while the worker is `off_the_clock`
+SLOT_BYTES = 6 * 8
 LEAVING = -1
 
 

@@ -10,7 +10,7 @@ from envyard.core.types import EnvError, Failure
 from envyard.sandbox.processes import FairClock, describe_exit, read_proc, was_signalled
 from envyard.workers.calls import Blame, Call, Lost
 from envyard.workers.launcher import Process
-from envyard.workers.wire import BEAT, CLOCK, LEAVING, REVOKED, RUNNING, STARTED, overdue
+from envyard.workers.wire import BEAT, CLOCK, CLOCK_STOPS, LEAVING, REVOKED, RUNNING, STARTED, overdue
 
 STALLED_AFTER = 0.05
 _GRACE = 0.5  # for a dismissed worker to show that it has heard
@@ -126,7 +126,7 @@ class Worker:
         clock, oldest = self._clock, next(iter(self.jobs.values()), None)
         is_slow = self.stuck or (oldest and oldest.sent_at < self._read_at)
         self._read_at = self._age
-        if not is_slow:
+        if not is_slow or self.process.slot[CLOCK_STOPS] > 0:
             clock.skip()
             return
         own, everyones = clock.own_cpu, clock.family_cpu
