@@ -63,8 +63,12 @@ def read_each(name, versions, read):
     return outcomes
 
 
+def all_tasks(name):
+    return list(ey.read_tasks(name))
+
+
 ROWS = [
-    {"question": "Which?", "choices": ["one", "two"], "answer": 1, "id": 7},
+    {"question": "Which?", "choices": ["one", "two"], "answer": "B", "id": 7},
     {"prompt": [{"role": "user", "content": "Sum?"}], "answer": "so #### 4", "info": {"a": [1]}},
     {"input": "Which?", "options": {"label": ["A", "B"], "text": ["x", "y"]}, "target_scores": {"x": 1}},
 ]
@@ -81,16 +85,16 @@ ROWS = [
     ids=["csv", "tsv", "jsonl", "json"],
 )
 def test_damaged_task_files(name, sample):
-    assert read_each(name, damaged(sample, 600), ey.read_tasks) == {"read", "refused"}
+    assert read_each(name, damaged(sample, 600), all_tasks) == {"read", "refused"}
 
 
 def test_task_files_of_odd_shapes():
     versions = [each for row in ROWS for each in reshaped([row, row], 400)]
-    assert read_each("t.json", versions, ey.read_tasks) == {"read", "refused"}
+    assert read_each("t.json", versions, all_tasks) == {"read", "refused"}
 
 
 MIX = (
-    b'[curriculum]\nwindow = 2\n[[env]]\nname = "wordle"\nweight = 2\nargs = {a = 1}\n[[env]]\nname = "qa"\n'
+    b'[[env]]\nname = "wordle"\nweight = 2\nargs = {a = 1}\n[[env]]\nname = "qa"\n'
 )
 EXPERIMENT = {"env": "wordle", "model": ["a", "b"], "num_examples": 2, "sampling_args": {"top_p": 1}}
 TRAINING = {"env": "wordle", "model": "m", "steps": 2, "env_args": {"a": 1}}
@@ -130,7 +134,7 @@ def test_filters():
             rb"<think>3?</think> So the answer is $\boxed{1,024}$ cm.",
             lambda text: ey.grade_math(text, "1024"),
         ),
-        (b"**Answer:** (B) Paris, because it is.", lambda text: ey.grade_text(text, "Paris")),
+        (b"It lies on the Seine.\n**Answer:** Paris", lambda text: ey.grade_text(text, "Paris")),
     ],
     ids=["math", "text"],
 )

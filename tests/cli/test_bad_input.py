@@ -29,7 +29,7 @@ def refused(*args):
         (["-r", 10**9], "at most"),
         (["-S", '{"extra_body": "x"}'], "extra_body"),
         (["-a", '{"n": ' + "9" * 5000 + "}"], "digits"),
-        (["-a", '{"n": ' + "[" * 5000 + "]" * 5000 + "}"], "nested"),
+        (["-a", '{"n": ' + "[" * 5000 + "]" * 5000 + "}"], "depth"),
     ],
     ids=["rollouts", "extra_body", "digits", "depth"],
 )

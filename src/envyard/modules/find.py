@@ -146,14 +146,17 @@ def url_args(env: object) -> dict[str, Any]:
 
 def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
     """The module with this name, folder or file. `beside` are folders of modules to look in first."""
-    text, path = os.fspath(env), Path(env).expanduser()
+    text = os.fspath(env)
     if url_args(text):
         return Module("openenv-url", _OF_A_URL, _OF_A_URL, "path")
     is_name = re.fullmatch(r"[\w-]+", text) is not None
-    module = (find_named(text, beside) if is_name else None) or at(path, "path")
+    try:
+        module = (find_named(text, beside) if is_name else None) or at(Path(env).expanduser(), "path")
+    except (OSError, ValueError, RuntimeError) as error:  # a name that no file can have, or "~nobody"
+        raise UsageError(f"{text!r:.200} cannot be opened: {getattr(error, 'strerror', error)}") from None
     if module:
         return module
-    if path.is_dir():
+    if (path := Path(env).expanduser()).is_dir():
         stem = path.resolve().name.replace("-", "_")
         raise UsageError(f"{text} holds no module: expected {stem}.py or {stem}/__init__.py in it.")
     if is_name and (record := read_record(canonical(text))):
