@@ -29,7 +29,7 @@ def _own_folder_and_no_keys(tmp_path, monkeypatch, venv_cache):
     monkeypatch.setenv("ENVYARD_CACHE", str(venv_cache))
     monkeypatch.setenv("ENVYARD_HOME", str(tmp_path / ".envyard-home"))
     for name in list(os.environ):
-        if name.startswith("OPENAI_") or name in ("NUM_EXAMPLES", "ROLLOUTS_PER_EXAMPLE"):
+        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name in ("NUM_EXAMPLES", "ROLLOUTS_PER_EXAMPLE"):
             monkeypatch.delenv(name)
 
 

@@ -93,9 +93,7 @@ def test_task_files_of_odd_shapes():
     assert read_each("t.json", versions, all_tasks) == {"read", "refused"}
 
 
-MIX = (
-    b'[[env]]\nname = "wordle"\nweight = 2\nargs = {a = 1}\n[[env]]\nname = "qa"\n'
-)
+MIX = b'[[env]]\nname = "wordle"\nweight = 2\nargs = {a = 1}\n[[env]]\nname = "qa"\n'
 EXPERIMENT = {"env": "wordle", "model": ["a", "b"], "num_examples": 2, "sampling_args": {"top_p": 1}}
 TRAINING = {"env": "wordle", "model": "m", "steps": 2, "env_args": {"a": 1}}
 

@@ -1,13 +1,15 @@
 import asyncio
+import json
 import socket
 import time
+from contextlib import suppress
 
 import pytest
 from aiohttp import web
 from support import delta, double, doubling, events, play, refusal
 
 import envyard as ey
-from envyard.policies import endpoint as endpoint_module
+from envyard.policies import retries, transport
 
 
 async def reset(request):
@@ -27,6 +29,16 @@ async def cut_body(request):
     return response
 
 
+async def keep_alive(request):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    with suppress(ConnectionError):
+        while True:
+            await response.write(b': busy\n\nevent: ping\ndata: {}\n\ndata: {"choices": [{"delta": {}}]}\n\n')
+            await asyncio.sleep(0.05)
+    return response
+
+
 FAULTS = {
     "429": lambda _: refusal(429, "slow down"),
     "503": lambda _: web.Response(status=503, text="<html>busy</html>"),
@@ -40,7 +52,25 @@ FAULTS = {
     "empty stream": lambda _: events(),
     "error in a 200": lambda _: web.json_response({"error": {"message": "upstream", "code": 502}}),
     "error in a stream": lambda _: events(delta(content="0"), {"error": {"message": "lost"}}),
-    "aborted": lambda _: events(delta("abort", content="0")),
+    **{
+        reason: lambda _, reason=reason: events(delta(reason, content="0"))
+        for reason in ("abort", "aborted", "insufficient_system_resource", "network_error", "never_heard_of")
+    },
+    "no finish": lambda _: events(delta(content="0")),
+    "no finish in JSON": lambda _: {"content": "0", "finish_reason": None},
+    "a finish and no message": lambda _: web.json_response({"choices": [{"finish_reason": "stop"}]}),
+    "error event": lambda _: web.Response(
+        text=f"data: {json.dumps(delta(content='0'))}\n\nevent: error\ndata: x\n\n"
+    ),
+    "a full shared cache": lambda _: refusal(500, "Context size has been exceeded.", type="server_error"),
+    "5xx about the context": lambda _: refusal(
+        503, "The maximum context length is 100 tokens, and all are busy"
+    ),
+    "too many in flight": lambda _: refusal(
+        402, "This would exceed your credits given your current in-flight requests. Retry after they settle."
+    ),
+    "a broken reply about the context": lambda _: web.Response(text='{"choices": "prompt is too long'),
+    "keep-alives": keep_alive,
 }
 
 
@@ -109,6 +139,15 @@ def test_rate_limits_lower_the_concurrency_and_it_recovers(endpoint):
         (400, "scripted is not a valid model ID", {}, 'does not serve the model "scripted"'),
         (404, "Not Found", {}, "usually ends in /v1"),
         (429, "You exceeded your current quota", {"code": "insufficient_quota"}, "quota .* is spent"),
+        (400, "You have reached your specified API usage limits.", {}, "quota .* is spent"),
+        (400, '"auto" tool choice requires --enable-auto-tool-choice', {}, "not set up.*enable-auto-tool"),
+        (404, "Not Found", {}, "pass --api responses or --api anthropic"),
+        (
+            404,
+            "This model is only supported in v1/responses and not in v1/chat/completions.",
+            {},
+            "pass --api responses. ",
+        ),
         (402, "Pay up", {}, "quota .* is spent"),
         (400, "temperature does not support 0.5", {}, "refused the sampling settings"),
     ],
@@ -123,18 +162,18 @@ def test_a_hopeless_refusal_stops_the_run_without_retries(endpoint, status, mess
 
 @pytest.mark.parametrize("timeout", [0.3, None])
 def test_an_endpoint_that_accepts_and_never_answers_stops_the_run(timeout, monkeypatch):
-    monkeypatch.setattr(endpoint_module, "_FIRST_CONTACT", 0.3)
+    monkeypatch.setattr(transport, "_FIRST_CONTACT", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(ey.UsageError, match="never answered"):
         play(doubling(100), "m", base_url=f"http://127.0.0.1:{mute.getsockname()[1]}/v1", timeout=timeout)
 
 
 def test_a_slow_first_reply_from_a_live_server_is_waited_for(endpoint, monkeypatch):
-    monkeypatch.setattr(endpoint_module, "_FIRST_CONTACT", 0.5)
+    monkeypatch.setattr(transport, "_FIRST_CONTACT", 0.5)
     assert endpoint.play(doubling(1), lambda _: asyncio.sleep(1.5, "0")).summary.avg_reward == 1
 
 
 def test_a_long_outage_stops_the_run(endpoint, monkeypatch):
-    monkeypatch.setattr(endpoint_module, "_OUTAGE", (8, 0.0))
+    monkeypatch.setattr(retries, "_OUTAGE", (8, 0.0))
     with pytest.raises(ey.UsageError, match="8 requests in a row"):
         endpoint.play(doubling(100), lambda _: refusal(500, "down"), retries=0, concurrency=1)
 
@@ -145,6 +184,8 @@ def test_a_long_outage_stops_the_run(endpoint, monkeypatch):
         lambda: refusal(400, "The prompt triggered our content management policy.", code="content_filter"),
         lambda: refusal(403, "Your input was flagged by moderation"),
         lambda: {"content": "0", "finish_reason": "content_filter"},
+        lambda: {"content": "0", "finish_reason": "content_filter: PROHIBITED_CONTENT"},
+        lambda: {"content": "0", "finish_reason": "sensitive"},
     ],
 )
 def test_a_content_filter_ends_only_its_rollout(endpoint, filtered):
@@ -163,6 +204,7 @@ def chat():
 
 
 LIMIT = "This model's maximum context length is 100 tokens. However, "
+TGI = "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 100."
 OVERFLOWS = [
     (400, LIMIT + "your messages resulted in 120 tokens. Please reduce the length of the messages."),
     (400, LIMIT + "you requested 170 tokens (120 in the messages, 50 in the completion)."),
@@ -172,7 +214,12 @@ OVERFLOWS = [
     (400, "The decoder prompt (length 120) is longer than the maximum model length of 100."),
     (400, "The input (120 tokens) is longer than the model's context length (100 tokens)."),
     (400, "Input length (120 tokens) exceeds the maximum allowed length (100 tokens)."),
-    (500, "the request exceeds the available context size. try increasing the context size"),
+    (400, "the request exceeds the available context size. try increasing the context size"),
+    (400, "The input token count (120) exceeds the maximum number of tokens allowed (100)."),
+    (400, "prompt is too long: 120 tokens > 100 maximum"),
+    (400, "input length and `max_tokens` exceed context limit: 120 + 50 > 100"),
+    (422, TGI + " Given: 120 `inputs` tokens and 50 `max_new_tokens`"),
+    (422, TGI),
 ]
 
 
@@ -197,6 +244,13 @@ def test_overflow_truncates_but_is_never_a_score_on_the_first_turn(endpoint, sta
         "Requested token count exceeds the model's maximum context length of 100 tokens. You requested a "
         "total of {total} tokens: 30 tokens from the input messages and {asked} tokens for the completion.",
         "max_tokens is too large: {asked}. This model supports at most 70 completion tokens.",
+        LIMIT
+        + "you requested about {total} tokens (20 of text input, 10 of tool input, {asked} in the output)",
+        TGI + " Given: 30 `inputs` tokens and {asked} `max_new_tokens`",
+        TGI,
+        "input length and `max_tokens` exceed context limit: 30 + {asked} > 100, decrease input length",
+        "max_tokens: {asked} > 70, which is the maximum allowed number of output tokens for this model",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 70]",
         "max_tokens={asked} cannot be greater than max_model_len=max_total_tokens=100.",
     ],
 )

@@ -31,6 +31,8 @@ def eval_command(
     model: Model = None,
     base_url: BaseUrl = None,
     api_key_var: Annotated[str | None, Parameter(alias="-k")] = None,
+    api: str | None = None,
+    price: str | None = None,
     num_examples: Tasks = None,
     rollouts_per_example: Rollouts = None,
     concurrency: Annotated[int | None, Parameter(alias="-c")] = None,
@@ -61,8 +63,11 @@ def eval_command(
         env: A module's name, its folder, a .py file, a .toml mix, or an OpenEnv server's URL.
         model: A name at an endpoint, `local:<hub id or folder>`, `oracle` or `human`.
             By default OPENAI_MODEL, or else the embedded model.
-        base_url: The OpenAI-compatible endpoint. By default OPENAI_BASE_URL, or else OpenAI's.
+        base_url: The endpoint, which ends in /v1. By default OPENAI_BASE_URL, or else OpenAI's.
         api_key_var: The variable that holds the key. By default OPENAI_API_KEY.
+        api: The API that the endpoint speaks: chat (the default), responses or anthropic. For anthropic,
+            the defaults are ANTHROPIC_BASE_URL or else Anthropic's, and ANTHROPIC_API_KEY.
+        price: IN,OUT or IN,OUT,CACHED, in dollars a million tokens, to show what the run costs.
         num_examples: How many tasks, from the first; -1 for all. By default all, or 100 of an endless split.
         rollouts_per_example: Rollouts of each task. By default 1.
         concurrency: Rollouts in flight. By default 32.

@@ -8,6 +8,8 @@ from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
 
 FROM_ENVIRONMENT = "from_environment"  # marks, in a completion, an assistant message that is not the model's
+PROVIDER_ITEMS = "provider_items"  # a reply as Anthropic's or the Responses API sent it, by that API's name
+OPAQUE = ("extra_content", "reasoning_details", PROVIDER_ITEMS)  # what only a provider reads, and wants back
 
 
 def is_reply(message: Message) -> bool:
@@ -55,20 +57,35 @@ def as_assistant(said: str | Message, turn: int = 0) -> Message:
     if reasoning := said.get("reasoning_content") or said.get("reasoning"):
         message["reasoning_content"] = reasoning
     if calls := said.get("tool_calls"):
-        message["tool_calls"] = [_as_tool_call(call, f"call_{turn}_{i}") for i, call in enumerate(calls)]
-    return message
+        message["tool_calls"] = []
+        for number, call in enumerate(calls):
+            is_new = call.get("id") and all(call["id"] != each["id"] for each in message["tool_calls"])
+            message["tool_calls"].append(
+                _as_tool_call(call, call["id"] if is_new else f"call_{turn}_{number}")
+            )
+    return message | _opaque(said)
 
 
-def _as_tool_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
+def _opaque(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: fields[key] for key in OPAQUE if key in fields}
+
+
+def without_opaque(message: Message) -> Message:
+    kept = {key: value for key, value in message.items() if key not in OPAQUE}
+    calls = [without_opaque(call) for call in message.get("tool_calls") or ()]
+    return kept | {"tool_calls": calls} if calls else kept
+
+
+def _as_tool_call(call: dict[str, Any], its_id: str) -> dict[str, Any]:
     function = call.get("function") or call
     arguments = function.get("arguments")
     if not isinstance(arguments, str):
         arguments = "{}" if arguments is None else dumps(arguments).decode()
     return {
-        "id": call.get("id") or default_id,
+        "id": its_id,
         "type": "function",
         "function": {"name": str(function.get("name") or ""), "arguments": arguments},
-    }
+    } | _opaque(call)
 
 
 def count_turns(messages: Sequence[Message]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from envyard.core.errors import UsageError
 
@@ -61,12 +61,23 @@ class Score(Struct, frozen=True, omit_defaults=True):
         return Score(self.reward + other.reward, metrics, notes, self.state)
 
 
-class Usage(Struct, frozen=True):
-    input_tokens: int = 0
-    output_tokens: int = 0
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """The cached tokens are among those in, and the reasoning tokens among those out."""
+
+    input_tokens: int = field(default_factory=int)  # so that it is saved even when it is 0
+    output_tokens: int = field(default_factory=int)
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None  # in dollars, if the provider reports it
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cost if other.cost is None else other.cost + (self.cost or 0.0),
+        )
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):

@@ -37,7 +37,7 @@ from envyard.ui.progress import show_notices, show_progress
 from envyard.workers.handle import Handle
 from envyard.workers.in_process import InProcess
 
-_RESHAPING = ("num_examples", "rollouts_per_example", "metric")
+_RESHAPING = ("num_examples", "rollouts_per_example", "metric", "price")
 
 
 class Evaluation:
@@ -148,7 +148,9 @@ class Evaluation:
         folder = os.path.join(run.cwd, run.model.removeprefix("local:"))
         model = f"local:{folder}" if run.model.startswith("local:") and os.path.isdir(folder) else run.model
         patience = run.retries, run.timeout
-        return choose_policy(model, run.base_url, run.api_key_var, run.sampling_args, *patience)
+        return choose_policy(
+            model, run.base_url, run.api_key_var, run.sampling_args, *patience, run.api or "chat"
+        )
 
     async def _choose_tasks(self, handle: Handle) -> InOrder:
         run = self._run
@@ -235,8 +237,8 @@ async def aevaluate(
 def evaluate(env: EnvLike | None = None, model: ModelLike | None = None, **options: Unpack[Options]) -> Run:
     """Do what `envyard eval` does. The options are its flags' long names.
 
-    `env` may also be a live environment, which runs in this process, and `model` a function from
-    messages to a reply. Raises `UsageError` where the command would exit with 2.
+    `env` may also be a live environment, which runs in this process, and `model` a model table, or a
+    function from messages to a reply. Raises `UsageError` where the command would exit with 2.
     """
     try:
         asyncio.get_running_loop()

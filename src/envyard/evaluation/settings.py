@@ -4,28 +4,29 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from msgspec.structs import replace
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest
-from envyard.core.types import Message
 from envyard.hub.pull import origin_of
 from envyard.modules.find import Module, find
 from envyard.modules.requirements import siblings
-from envyard.policies.choose import default_model, endpoint_for
+from envyard.policies.choose import API_NAMES, default_model, endpoint_for
 from envyard.rollout.settings import STORED, EnvLike, EnvSpec, check_number, checked, default_count, env_name
+from envyard.runs.cost import read_price
 from envyard.runs.metadata import Metadata
 from envyard.runs.secrets import is_same, reveal
 
-ModelLike = str | Callable[[list[Message]], Any]
+ModelLike = str | Mapping[str, Any] | Callable[..., Any]
 
 MEASURED = ("env_args", "model", "sampling_args", "split", "seed", "difficulty", "adaptive")
 _COUNTS = ("num_examples", "rollouts_per_example")
+_MODEL_TABLE = ("model", "base_url", "api_key_var", "api", "price", "sampling_args")
 _LIVE = "python:"  # starts the recorded name of a model that was a function
 
 
@@ -35,6 +36,8 @@ class Options(TypedDict, total=False):
     env_args: dict[str, Any] | None
     base_url: str | None
     api_key_var: str | None
+    api: str | None
+    price: str | Sequence[float] | None
     num_examples: int | None
     rollouts_per_example: int | None
     concurrency: int | None
@@ -59,10 +62,29 @@ class Options(TypedDict, total=False):
     progress: bool | None
 
 
+def _unpacked(table: Mapping[str, Any], options: Options) -> tuple[str, Options]:
+    """A model table as a name and options. The table's settings win, since they are that model's own."""
+    refuse_unknown(table, _MODEL_TABLE, "A model table has no key")
+    own = checked(dict(table))
+    for name in _MODEL_TABLE[:4]:
+        if not isinstance(own.get(name, None if name == "model" else ""), str):
+            raise UsageError(f'"{name}" in a model table must be text, but is {own.get(name)!r:.100}.')
+    sampling = own.get("sampling_args", {})
+    shared = {name: value for name, value in checked(dict(options)).items() if name not in sampling}
+    own["sampling_args"] = shared.get("sampling_args", {}) | sampling
+    return own.pop("model"), cast(Options, shared | own)
+
+
 def _given_fields(model: ModelLike | None, options: Options) -> dict[str, Any]:
     """The fields of `Metadata` that the user set."""
     refuse_unknown(options, Options.__annotations__, "There is no option")
+    if isinstance(model, Mapping):
+        model, options = _unpacked(model, options)
     given = checked(dict(options))
+    if "price" in given:
+        given["price"] = read_price(given["price"])
+    if given.get("api", "chat") not in API_NAMES:
+        raise UsageError.unknown("API", str(given["api"]), API_NAMES)
     sampling = given.pop("sampling_args", {})
     if not isinstance(extra := sampling.pop("extra_body", None) or {}, dict):
         raise UsageError(f"extra_body must be a JSON object, but is {extra!r:.100}.")
@@ -90,8 +112,9 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
     given = _given_fields(model, options)
     given |= {name: count for name in _COUNTS if name not in given and (count := default_count(name))}
     spec = EnvSpec.of(env, **{name: given.pop(name) for name in STORED if name in given})
-    given["model"] = given.get("model") or default_model()
-    given["base_url"] = None if callable(model) else endpoint_for(given["model"], given.get("base_url"))
+    given["model"] = given.get("model") or default_model(bool(given.get("base_url") or given.get("api")))
+    where = given["model"], given.get("base_url"), given.get("api", "chat")
+    given["base_url"] = None if callable(model) else endpoint_for(*where)
     return run_of(spec, **given), spec
 
 

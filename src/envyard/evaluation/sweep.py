@@ -14,7 +14,7 @@ from envyard.core.plain import digest
 from envyard.core.text import log
 from envyard.evaluation import settings
 from envyard.evaluation.evaluation import Evaluation
-from envyard.evaluation.settings import Options
+from envyard.evaluation.settings import ModelLike, Options
 from envyard.modules.configs import beside, is_mix, read_config
 from envyard.modules.find import find
 from envyard.modules.load import arguments_of
@@ -63,7 +63,7 @@ def _choices(key: str, value: Any, takes_lists: set[str]) -> Iterator[Point]:
         for table in _combinations(axes):
             yield Point({key: table.settings}, table.varied)
     else:
-        yield from _values(key, value, takes_list=False)
+        yield from _values(key, value, takes_list=key == "price")
 
 
 def _values(name: str, value: Any, takes_list: bool) -> Iterator[Point]:
@@ -72,7 +72,10 @@ def _values(name: str, value: Any, takes_list: bool) -> Iterator[Point]:
     if is_axis and not value:
         raise UsageError(f"The list for {name} is empty, which leaves nothing to run.")
     for each in value if is_axis else [value]:
-        yield Point({name: each}, {name: each} if is_axis and len(value) > 1 else {})
+        shown = (
+            each.get("model") if name == "model" and isinstance(each, dict) else each
+        )  # a URL may hold a key
+        yield Point({name: each}, {name: shown} if is_axis and len(value) > 1 else {})
 
 
 def _list_arguments(env: str) -> set[str]:
@@ -83,7 +86,7 @@ def _list_arguments(env: str) -> set[str]:
 
 
 _KEYS = ["env", "model", *(Options.__annotations__.keys() - {"save", "output_dir", "resume", "progress"})]
-_TEXTS = ("model", "base_url", "api_key_var", "split", "metric")
+_TEXTS = ("model", "base_url", "api_key_var", "api", "split", "metric")
 _IDENTITY = (*settings.MEASURED, "env_id", "mix", "num_examples", "rollouts_per_example", "metric")
 
 
@@ -118,10 +121,10 @@ async def sweep(config: Path, overrides: dict[str, Any], output: Path | None) ->
     return results
 
 
-def _split(point: Point) -> tuple[str, str | None, Options]:
+def _split(point: Point) -> tuple[str, ModelLike | None, Options]:
     options = dict(point.settings)
     env, model = options.pop("env"), options.pop("model", None)
-    for name, value in {"model": model, **options}.items():
+    for name, value in {"model": None if isinstance(model, dict) else model, **options}.items():
         if name in _TEXTS and not isinstance(value, str | None):
             raise UsageError(f"{name} must be text, but is {value!r}.")
     if not isinstance(options.get("adaptive", False), bool):
@@ -134,6 +137,9 @@ def _folder(point: Point, config: Path, output: Path | None) -> Path:
         run, spec = settings.new_run(*_split(point))
     except UsageError as error:
         raise UsageError(f"{config}: {error}") from None
-    identity = digest([getattr(run, field) for field in _IDENTITY], point.varied.get("base_url"))
+    table = point.settings["model"] if isinstance(point.settings.get("model"), dict) else {}
+    own = point.varied | table  # one model may be tried at several endpoints, or through several APIs
+    where = [own.get("base_url"), own["api"]] if "api" in own else own.get("base_url")
+    identity = digest([getattr(run, field) for field in _IDENTITY], where)
     usual = settings.default_folder(run, spec.module).parent
     return (output / usual.name if output else usual) / f"{config.stem}-{identity[:8]}"

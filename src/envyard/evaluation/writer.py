@@ -28,7 +28,9 @@ class RunWriter:
     ) -> None:
         about = handle.description
         run.has_group_rewards, run.pass_threshold = about.has_group_rewards, about.pass_threshold
-        self.tally = Tally(run.num_examples or 0, run.rollouts_per_example, run.metric, about)
+        self.tally = Tally(
+            run.num_examples or 0, run.rollouts_per_example, run.metric, about, run.price or None
+        )
         self._run, self._handle, self._folder = run, handle, folder
         self._secrets, self._began = Secrets.of(run), monotonic()
         self._kept: list[Rollout] | None = [] if keep and folder is None else None

@@ -48,6 +48,7 @@ class Judge:
         api_key_var: str | None = None,
         prompt: str = DEFAULT_PROMPT,
         sampling_args: dict[str, Any] | None = None,
+        api: str = "chat",
     ) -> None:
         if model in ("oracle", "human"):
             raise UsageError(f'A judge is a model at an endpoint or a local: one, not "{model}".')
@@ -55,7 +56,7 @@ class Judge:
             raise UsageError("A judge's prompt must contain {response}.")
         self.__name__ = "judge"
         self._prompt = prompt
-        self._policy = choose_policy(model, base_url, api_key_var, sampling_args)
+        self._policy = choose_policy(model, base_url, api_key_var, sampling_args, api=api)
         self._asking = 0
 
     async def __call__(self, prompt: list[Message], reply: str, answer: Any) -> dict[str, Any]:

@@ -104,24 +104,6 @@ def since_last_reply(messages: list[Message]) -> list[Message]:
     return messages[replies[-1] + 1 :] if replies else messages
 
 
-def as_completion(reply: Reply) -> dict[str, Any]:
-    """The reply as an OpenAI endpoint would have sent it."""
-    usage, cut = reply.usage, reply.finish_reason == "length"
-    reason = "length" if cut else "tool_calls" if reply.message.get("tool_calls") else "stop"
-    return {
-        "id": "envyard",
-        "object": "chat.completion",
-        "created": 0,
-        "model": "envyard",
-        "choices": [{"index": 0, "message": reply.message, "finish_reason": reason}],
-        "usage": {
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.input_tokens + usage.output_tokens,
-        },
-    }
-
-
 def _gist(message: Message) -> tuple[Any, ...]:
     """What survives the trip through Verifiers' types."""
     calls = [call.get("id") for call in message.get("tool_calls") or ()]

@@ -10,18 +10,30 @@ from envyard.policies.base import Policy
 from envyard.policies.scripted import HumanPolicy, OraclePolicy
 
 EMBEDDED_MODEL = "local:ibm-granite/granite-4.0-350m"
-OPENAI_URL = "https://api.openai.com/v1"
+API_NAMES = ("chat", "responses", "anthropic")
+_OPENAI_URL, _ANTHROPIC_URL = "https://api.openai.com/v1", "https://api.anthropic.com/v1"
 
 
-def default_model() -> str:
-    return os.environ.get("OPENAI_MODEL") or EMBEDDED_MODEL
+def default_model(names_an_endpoint: bool = False) -> str:
+    if not (model := os.environ.get("OPENAI_MODEL")) and names_an_endpoint:
+        raise UsageError("An endpoint is given, but no model. Name the one that it serves with -m.")
+    return model or EMBEDDED_MODEL
 
 
-def endpoint_for(model: str, base_url: str | None) -> str | None:
+def _default_url(api: str) -> str:
+    if api != "anthropic":
+        return os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
+    url = os.environ.get("ANTHROPIC_BASE_URL") or _ANTHROPIC_URL
+    return url.strip().rstrip("/").removesuffix("/v1") + "/v1"  # which Anthropic's own tools leave out
+
+
+def endpoint_for(model: str, base_url: str | None, api: str = "chat") -> str | None:
     """The URL at which the model is served, or None if it needs no endpoint."""
+    if api not in API_NAMES:
+        raise UsageError.unknown("API", str(api), API_NAMES)
     if model in ("oracle", "human") or model.startswith("local:"):
         return None
-    url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip()
+    url = (base_url or _default_url(api)).strip()
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -39,8 +51,9 @@ def choose_policy(
     sampling: dict[str, Any] | None = None,
     retries: int = RETRIES,
     timeout: float | None = None,
+    api: str = "chat",
 ) -> Policy:
-    url = endpoint_for(model, base_url)
+    url = endpoint_for(model, base_url, api)
     if model == "oracle":
         return OraclePolicy()
     if model == "human":
@@ -49,13 +62,13 @@ def choose_policy(
         from envyard.policies.local import LocalPolicy
 
         return LocalPolicy(model.removeprefix("local:"), sampling or {})
-    variable = api_key_var or KEY_VAR
+    variable = api_key_var or ("ANTHROPIC_API_KEY" if api == "anthropic" else KEY_VAR)
     key = os.environ.get(variable, "").strip()
     if not variable.isidentifier():
         raise UsageError(
             "-k takes the name of an environment variable that holds the key, not the key itself."
         )
-    if not key and (api_key_var or url.startswith(OPENAI_URL)):  # a server of one's own may need none
+    if not key and (api_key_var or url.startswith((_OPENAI_URL, _ANTHROPIC_URL))):  # one's own may need none
         raise UsageError(
             f'There is no key for "{model}": {variable} is not set. Set it, or put it in .env. For another '
             "endpoint give -b, and for a model on this machine, -m local:<hub id or folder>."
@@ -64,4 +77,4 @@ def choose_policy(
         raise UsageError(f"The key in {variable} has characters that no key has. Copy it again.")
     from envyard.policies.endpoint import EndpointPolicy
 
-    return EndpointPolicy(model, url, key, variable, sampling or {}, retries, timeout)
+    return EndpointPolicy(model, url, api, key, variable, sampling or {}, retries, timeout)

@@ -1,32 +1,47 @@
-"""Any OpenAI-compatible endpoint, with bounded retries."""
+"""A model at an endpoint of any of the three APIs."""
 
 import asyncio
-import errno
-from random import Random
+import re
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
 
 from msgspec.structs import replace
 
-from envyard.core.errors import UsageError, require
-from envyard.core.messages import count_turns
-from envyard.core.plain import dumps
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_assistant, count_turns, last_reply
 from envyard.core.system import allow_open_files
-from envyard.core.text import log
-from envyard.core.types import Reply
+from envyard.core.types import Reply, Usage
+from envyard.policies.apis.anthropic import ANTHROPIC
+from envyard.policies.apis.base import Json
+from envyard.policies.apis.chat import CHAT
+from envyard.policies.apis.quirks import Feature, Kind
+from envyard.policies.apis.refusal import ContentFiltered, Refusal
+from envyard.policies.apis.responses import RESPONSES
 from envyard.policies.base import ContextOverflow, Policy, Request
-from envyard.policies.completion import Completion
-from envyard.policies.dialect import Dialect
-from envyard.policies.faults import ContentFiltered, EndpointError, Kind, Refusal
 from envyard.policies.limits import Throttle
+from envyard.policies.retries import Retries
+from envyard.policies.transport import BROKEN, Transport
 
-aiohttp = require("aiohttp", "judge")
+APIS = {"chat": CHAT, "responses": RESPONSES, "anthropic": ANTHROPIC}
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MOST_SHRINKS = 24
+_CALL_IN_TEXT = re.compile(
+    r"<\W?tool_call\W?>|\[TOOL_CALLS]|<\|python_tag\|>|<function=|tool▁calls▁begin|to=functions\."
+    r'|^\s*\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"(arguments|parameters)"'
+)
 
-DEFAULT_TIMEOUT = 600.0
-_FIRST_CONTACT = 10.0  # seconds to connect; and of silence, before asking if anything is there at all
-_LONGEST_WAIT = 300.0  # a longer Retry-After is as good as a spent quota
-_OUTAGE = (32, 120.0)  # requests given up in a row, and seconds without a reply, that stop a run
+
+@dataclass(slots=True)
+class _Attempt:
+    """How one request is being sent. Its workarounds bind no other request, unless they are seen to work."""
+
+    request: Request
+    max_tokens: int | None
+    without: frozenset[Feature]
+    cap: int | None = None
+    failures: int = 0
+    shrinks: int = 0
 
 
 class EndpointPolicy(Policy):
@@ -34,6 +49,7 @@ class EndpointPolicy(Policy):
         self,
         model: str,
         base_url: str,
+        api: str,
         key: str,
         key_var: str,
         sampling: dict[str, Any],
@@ -41,204 +57,157 @@ class EndpointPolicy(Policy):
         timeout: float | None,
     ) -> None:
         super().__init__()
-        parts = urlsplit(base_url)
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = aiohttp.client.URL(urlunsplit(parts._replace(path=f"{path}/chat/completions")))
-        self._models_url = urlunsplit(parts._replace(path=f"{path}/models"))
-        self._where = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
-        self._headers = {"Content-Type": "application/json"}
-        if key and not parts.username:
-            self._headers["Authorization"] = f"Bearer {key}"
-        self._proxy = _proxy_for(parts.scheme, parts.netloc.rpartition("@")[2])
-        self._model, self._key, self._key_var = model, key, key_var
-        self._sampling, self._retries, self._timeout = sampling, retries, timeout
-        self._dialect = Dialect(model, sampling, self.say_once)
+        self._api, self._model, self._sampling = APIS[api], model, sampling
+        self._key_problem = f"{'refused the key in' if key else 'wants a key. Put it in'} {key_var}"
+        self._settings = {"model": model, "stream": True} | {
+            k: v for k, v in sampling.items() if k not in _LIMITS
+        }
+        self._max_tokens = next(filter(None, map(sampling.get, _LIMITS)), self._api.max_tokens)
+        self._without = frozenset({Feature.MAX_TOKENS} if "max_completion_tokens" in sampling else ())
+        self._transport = Transport(base_url, self._api, key, timeout)
+        self._retries = Retries(self._transport, retries)
         files = allow_open_files(65_536)
         self._throttle = Throttle(most=max(1, files - min(files // 2, 1024)))  # the rest are the run's
-        self._jitter = Random()
-        self._session: Any = None
-        self._probe: asyncio.Task[None] | None = None
-        self._dead: str | None = None
-        self._has_answered = False  # with anything at all
-        self._has_replied = False
-        self._given_up = 0
-        self._outage_began = 0.0
-        self._last_notice = 0.0
-        self._unnoticed = 0
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if self._probe:
-            self._probe.cancel()
-        if session:
-            await session.close()
+        await self._transport.close()
 
     async def act(self, request: Request) -> Reply:
-        max_tokens, failures, shrinks = self._dialect.max_tokens, 0, 0
+        attempt, throttle, retries = (
+            _Attempt(request, self._max_tokens, self._without),
+            self._throttle,
+            self._retries,
+        )
         while True:
-            if self._throttle.is_full:
-                most = self._throttle.most
+            if throttle.is_full:
                 self.say_once(
-                    f"Only {most} requests are sent at once, for lack of open files. Raise `ulimit -n`."
+                    f"Only {throttle.most} requests go at once, for lack of open files. Raise `ulimit -n`."
                 )
-            ticket = await self._throttle.acquire()
-            body, version = self._dialect.body(request, max_tokens), self._dialect.version
+            ticket = await throttle.acquire()
             try:
-                return await self._post(body, request)
-            except (aiohttp.ClientError, OSError) as error:
-                failures += 1
-                wait = self._after_silence(error, failures)
+                return await self._send(attempt)
+            except BROKEN as error:
+                attempt.failures += 1
+                wait = retries.after_silence(error, attempt.failures)
             except Refusal as refusal:
-                wait, kind = 0.0, refusal.kind
-                if kind is Kind.LENGTH:
-                    shrinks += 1
-                    max_tokens = self._shrink(refusal, max_tokens if shrinks < 24 else None)
-                elif kind is Kind.RATE_LIMIT:
-                    failures += 1
-                    self._throttle.slow_down(ticket)
-                    wait = self._retry_in(refusal, failures, refusal.retry_after)
-                elif version != self._dialect.version or self._dialect.learn(refusal, body):
-                    pass
-                elif kind is Kind.TRANSIENT:
-                    failures += 1
-                    wait = self._retry_in(refusal, failures, refusal.retry_after)
-                else:
-                    raise self._verdict(refusal) from None
+                kind = refusal.kind([request.messages, request.tools])
+                if kind is Kind.CUT_OFF:
+                    return Reply(as_assistant(""), "length", Usage(0, attempt.max_tokens or 0))
+                if kind is Kind.CROWDED:
+                    throttle.slow_down(ticket)
+                wait = self._after_refusal(refusal, kind, attempt)
             finally:
-                self._throttle.release()
+                throttle.release()
             await asyncio.sleep(wait)
 
-    async def _post(self, body: dict[str, Any], request: Request) -> Reply:
-        completion = Completion()
-        session = self._session or self._connect()
-        async with session.post(self._url, data=dumps(body), proxy=self._proxy) as response:
-            self._has_answered = True
-            if response.status != 200:
-                raise Refusal(response.status, await response.read(), response.headers)
-            while data := await response.content.readany():
-                completion.feed(data)
-        reply = completion.reply(count_turns(request.messages))
-        self._has_replied, self._given_up = True, 0
+    def _body(self, attempt: _Attempt, without: frozenset[Feature]) -> Json:
+        settings = (
+            self._settings | {"max_tokens": attempt.max_tokens} if attempt.max_tokens else self._settings
+        )
+        if Feature.STREAM in without:
+            settings = {k: v for k, v in settings.items() if k != "stream_options"} | {"stream": False}
+        return self._api.write(attempt.request, settings, without)
+
+    async def _send(self, attempt: _Attempt) -> Reply:
+        request, reader, pending = attempt.request, self._api.reader(), self._retries.pending
+        pending[id(attempt)] = monotonic()
+        try:
+            await self._transport.post(self._body(attempt, attempt.without), reader)
+        finally:
+            del pending[id(attempt)]
+        reply = reader.reply(count_turns(request.messages))
+        self._retries.note_reply()
         self._throttle.speed_up()
-        self._dialect.reasoning_field = completion.reasoning_field or self._dialect.reasoning_field
-        content = reply.message["content"]
-        # vLLM and SGLang send only the continuation; llama.cpp sends the prefill too.
-        if request.prefill and "continue_final_message" in body and not content.startswith(request.prefill):
-            return replace(reply, message={**reply.message, "content": request.prefill + content})
+        self._learn(attempt, reader.reasoning_field)
+        if (
+            request.tools
+            and "tool_calls" not in reply.message
+            and _CALL_IN_TEXT.search(last_reply([reply.message]))
+        ):
+            self.say_once(
+                "A reply has a tool call in its text, which the server did not read, so no tool was run. "
+                "If that is so for every call, start the server with a parser: --enable-auto-tool-choice and "
+                "--tool-call-parser for vLLM, --tool-call-parser for SGLang, --jinja for llama.cpp."
+            )
+        if request.prefill and Feature.PREFILL not in attempt.without | self._api.lacks:
+            return _continued(reply, request.prefill.rstrip() if self._api is ANTHROPIC else request.prefill)
         return reply
 
-    def _connect(self) -> Any:
-        silence = self._timeout or DEFAULT_TIMEOUT
-        self._session = aiohttp.ClientSession(
-            headers=self._headers,
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=self._timeout or _FIRST_CONTACT, sock_read=silence),
-        )
-        if self._timeout is None and not self._has_answered:
-            self._probe = asyncio.create_task(self._check_pulse())
-        return self._session
+    def _learn(self, attempt: _Attempt, reasoning_field: str | None) -> None:
+        """Keep, and tell of, what it took to get a reply."""
+        for feature in attempt.without - self._without:
+            self._without |= {feature}
+            self.say_once(feature.value)
+        for feature in self._api.lacks:
+            if attempt.request.seed is not None if feature is Feature.SEED else attempt.request.prefill:
+                self.say_once(feature.value)
+        if attempt.shrinks:
+            asked, self._max_tokens = self._max_tokens, attempt.cap or self._max_tokens
+            notice = (
+                f"max_tokens={asked} is too large for the server; shrinking it to fit ({attempt.max_tokens})."
+            )
+            self.say_once(notice, "shrink")
+        if reasoning_field:
+            self._settings["reasoning_field"] = reasoning_field
 
-    async def _check_pulse(self) -> None:
-        """A first reply may take minutes, but a live server lists its models at once."""
-        await asyncio.sleep(_FIRST_CONTACT)
-        if self._has_answered:
-            return
-        try:
-            async with (
-                asyncio.timeout(_FIRST_CONTACT),
-                self._session.get(self._models_url, proxy=self._proxy),
-            ):
-                self._has_answered = True
-        except (aiohttp.ClientError, OSError):
-            if not self._has_answered:
-                self._dead = f"nothing in {2 * _FIRST_CONTACT:g} s. If it is only slow, give --timeout"
-                await self._session.close()  # which fails the requests that wait
+    def _after_refusal(self, refusal: Refusal, kind: Kind, attempt: _Attempt) -> float:
+        """Change the attempt as the refusal suggests, and say how long to wait. Raises if nothing helps."""
+        said, asked = self._transport.without_secrets(refusal), attempt.max_tokens
+        if kind in (Kind.TOO_LONG, Kind.OVER_CAP):
+            attempt.max_tokens = (
+                refusal.tokens_that_fit(asked) if asked and attempt.shrinks < _MOST_SHRINKS else None
+            )
+            if attempt.max_tokens is None:
+                raise (ContextOverflow if kind is Kind.TOO_LONG else UsageError)(said) from None
+            attempt.cap = attempt.max_tokens if attempt.max_tokens == refusal.cap() else attempt.cap
+            attempt.shrinks += 1
+            return 0.0
+        for feature in refusal.features() if kind in (Kind.REQUEST, Kind.TRANSIENT) else ():
+            if self._body(attempt, attempt.without | {feature}) != self._body(attempt, attempt.without):
+                attempt.without |= {feature}
+                return 0.0
+        if kind not in (Kind.TRANSIENT, Kind.CROWDED):
+            raise self._verdict(refusal, kind, attempt.request) from None
+        attempt.failures += 1
+        return self._retries.wait(said, attempt.failures, refusal.retry_after)
 
-    def _after_silence(self, error: Exception, failures: int) -> float:
-        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE) and failures > self._retries:
-            raise UsageError("This process may open no more files. Raise `ulimit -n`, or lower -c.") from None
-        timed_out = isinstance(error, TimeoutError)
-        what = "no answer in time" if timed_out else self._safe(f"{type(error).__name__}: {error}")
-        hopeless = timed_out or isinstance(error, aiohttp.ClientConnectorError)
-        if self._dead or (not self._has_answered and failures > min(self._retries, 2 if hopeless else 4)):
-            raise UsageError(
-                f"The endpoint at {self._where} never answered ({self._dead or what}). "
-                "Check the address, and that the server is up."
-            ) from None
-        return self._retry_in(what, failures, 0.0 if timed_out else None)
-
-    def _retry_in(self, cause: Exception | str, failures: int, asked: float | None) -> float:
-        """Seconds to wait before the next try. Raises if there is to be none."""
-        what, now = self._safe(cause), monotonic()
-        if asked and asked > _LONGEST_WAIT:
-            raise UsageError(f"{self._where} asks for a wait of {asked:.0f} s ({what}).")
-        if failures > self._retries:
-            self._given_up += 1
-            self._outage_began = now if self._given_up == 1 else self._outage_began
-            if self._given_up >= _OUTAGE[0] and now - self._outage_began > _OUTAGE[1]:
-                raise UsageError(f"{self._where} has failed {self._given_up} requests in a row ({what}).")
-            tries = "1 try" if failures == 1 else f"{failures} tries"
-            raise EndpointError(f"Gave up after {tries}: {what}") from None
-        backoff = min(30.0, 0.5 * 2.0 ** min(failures - 1, 6)) * self._jitter.uniform(0.5, 1.0)
-        wait = backoff if asked is None else asked + backoff / 4
-        self._unnoticed += 1
-        if now - self._last_notice > 1:
-            others = f" ({self._unnoticed} retries since the last notice)" * (self._unnoticed > 1)
-            log.warning("Retry %d of %d in %.1f s: %s%s", failures, self._retries, wait, what, others)
-            self._last_notice, self._unnoticed = now, 0
-        return wait
-
-    def _shrink(self, refusal: Refusal, asked: int | None) -> int:
-        room = refusal.tokens_that_fit(asked) if asked else None
-        if room is None:
-            kind = UsageError if refusal.blames_output_only() else ContextOverflow
-            raise kind(self._safe(refusal)) from None
-        if refusal.blames_output_only():
-            self._dialect.max_tokens = room
-        self.say_once(
-            f"max_tokens={asked} is too large for the server; shrinking it to fit ({room}).", "shrink"
-        )
-        return room
-
-    def _verdict(self, refusal: Refusal) -> Exception:
+    def _verdict(self, refusal: Refusal, kind: Kind, request: Request) -> Exception:
         """Whether a refusal that retrying cannot mend ends one rollout, or the run."""
-        said, untried = self._safe(refusal), not self._has_replied
-        match refusal.kind:
+        where, said = self._transport.where, self._transport.without_secrets(refusal)
+        untried, others = (
+            not self._retries.has_replied,
+            [name for name in APIS if APIS[name] is not self._api],
+        )
+        named = [name for name in others if refusal.says(f"v1/{APIS[name].path}", request.messages)]
+        if untried and (named or (refusal.status in (404, 405) and kind is Kind.REQUEST)):
+            flags = " or ".join(f"--api {name}" for name in named or others)
+            return UsageError(
+                f'{where} has no /{self._api.path} for "{self._model}" ({said}). If it speaks another API, '
+                f"pass {flags}. Else check the model's name, and the base URL, which usually ends in /v1."
+            )
+        match kind:
             case Kind.FILTER:
                 return ContentFiltered(said)
             case Kind.QUOTA:
-                return UsageError(f"The quota at {self._where} is spent ({said}).")
+                return UsageError(f"The quota at {where} is spent ({said}).")
+            case Kind.SETUP:
+                return UsageError(f"{where} is not set up for this run ({said}).")
             case Kind.KEY if untried or refusal.status != 403:  # firewalls give 403 for what a request says
-                problem = "refused the key in" if self._key else "wants a key. Put it in"
-                return UsageError(f"{self._where} {problem} {self._key_var} ({said}).")
+                return UsageError(f"{where} {self._key_problem} ({said}).")
             case Kind.MODEL if untried or refusal.status == 404:
-                return UsageError(f'{self._where} does not serve the model "{self._model}" ({said}).')
-        if untried and refusal.status in (404, 405):
-            return UsageError(
-                f'{self._where} has no chat completions for "{self._model}" ({said}). '
-                "Check the model's name, and the base URL, which usually ends in /v1."
-            )
-        if untried and any(name in refusal.text for name in self._sampling):
-            return UsageError(f"{self._where} refused the sampling settings ({said}).")
-        return EndpointError(said)
-
-    def _safe(self, cause: object) -> str:
-        text = str(cause).replace(str(self._url), self._where)
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+                return UsageError(f'{where} does not serve the model "{self._model}" ({said}).')
+        if untried and any(
+            refusal.says(rf"\b{re.escape(name)}\b", request.messages) for name in self._sampling
+        ):
+            return UsageError(f"{where} refused the sampling settings ({said}).")
+        return self._retries.refused(said, request.messages)
 
 
-def _proxy_for(scheme: str, host: str) -> str | None:
-    """Looked up once: aiohttp's own `trust_env` does it for each request, which doubles their cost."""
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(host):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    if not proxy.startswith(("http://", "https://")):
-        raise UsageError(
-            f"Only HTTP proxies are supported, but the environment names a {proxy.split(':')[0]} one."
-        )
-    return proxy
+def _continued(reply: Reply, prefill: str) -> Reply:
+    """Most servers send only what follows a prefill; llama.cpp sends the prefill too."""
+    content = reply.message["content"]
+    return (
+        reply
+        if content.startswith(prefill)
+        else replace(reply, message=reply.message | {"content": prefill + content})
+    )

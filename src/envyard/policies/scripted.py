@@ -1,8 +1,10 @@
 """Policies that are not models: the oracle, a function, a replay and a person."""
 
+import inspect
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -15,7 +17,7 @@ from envyard.core.plain import dumps
 from envyard.core.system import in_background
 from envyard.core.text import printable, show_message
 from envyard.core.transcript import model_calls
-from envyard.core.types import Message, Reply, Rollout
+from envyard.core.types import Reply, Rollout
 from envyard.policies.base import ContextOverflow, Policy, Request
 
 
@@ -27,14 +29,18 @@ class OraclePolicy(Policy):
 
 
 class FunctionPolicy(Policy):
-    """A user's function, sync or async, from messages to text or an assistant message."""
+    """A user's function, sync or async, from messages (and `tools`, if it asks) to text or a message."""
 
-    def __init__(self, func: Callable[[list[Message]], Any]) -> None:
+    def __init__(self, func: Callable[..., Any]) -> None:
         super().__init__()
-        self._func = func
+        self._func, self._takes_tools = func, False
+        with suppress(ValueError):  # a built-in may have no signature
+            names = list(inspect.signature(func).parameters)[1:]
+            self._takes_tools = "tools" in names and "tools" not in getattr(func, "keywords", ())
 
     async def act(self, request: Request) -> Reply:
-        said = await maybe_await(self._func(deepcopy(request.messages)))
+        tools = {"tools": deepcopy(request.tools or [])} if self._takes_tools else {}
+        said = await maybe_await(self._func(deepcopy(request.messages), **tools))
         return Reply(as_assistant(said, count_turns(request.messages)))
 
 

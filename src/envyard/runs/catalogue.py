@@ -29,6 +29,7 @@ class Listing(NamedTuple):
     is_foreign: bool = True
     summary: Summary | None = None
     training: Path | None = None  # the training run that saved it
+    price: list[float] | None = None
 
 
 def find_runs(path: Path) -> tuple[list[Listing], list[str]]:
@@ -71,7 +72,9 @@ def _listing(path: Path) -> Listing:
         env, model = str(fields.get("env_id") or fields.get("env") or "?"), str(fields.get("model", "?"))
         return Listing(path, env, model, name, RESULTS, lambda line: from_result(loads(line)))
     run, decode = read_metadata(path), msgspec.json.Decoder(Rollout).decode
-    listing = Listing(path, run.env_id, run.model, name, RESULTS, decode, False, run.summary)
+    listing = Listing(
+        path, run.env_id, run.model, name, RESULTS, decode, False, run.summary, price=run.price or None
+    )
     if ((training := path.resolve().parent.parent) / SETTINGS).exists():
         name = f"{path.resolve().parent.name}/{name}"
         return listing._replace(model=f"training {training.name}", name=name, training=training)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envyard.core.messages import count_turns, is_reply, text_of, with_parsed_arguments
+from envyard.core.messages import count_turns, is_reply, text_of, with_parsed_arguments, without_opaque
 from envyard.core.plain import digest
 from envyard.core.reasoning import without_reasoning
 from envyard.core.text import log
@@ -58,7 +58,7 @@ def examples(chosen: list[Choice], reasoning: bool) -> Iterator[dict[str, Any]]:
     in_two_parts = any(choice.rows > 1 for choice in chosen)
     for choice in chosen:
         for stretch in _stretches(choice.results.at(choice.key)):
-            prompt = [with_parsed_arguments(m) for m in stretch.prompt]
+            prompt = [with_parsed_arguments(without_opaque(m)) for m in stretch.prompt]
             completion = [with_parsed_arguments(_for_training(m, reasoning)) for m in stretch.completion]
             tools = [{"type": "function", "function": tool} for tool in stretch.tools]
             parts = {"prompt": prompt, "completion": completion} if in_two_parts else {}
@@ -91,7 +91,7 @@ def _for_training(message: Message, reasoning: bool) -> Message:
     """Reasoning goes into the text, since most chat templates would drop a field of its own."""
     if message["role"] != "assistant":
         return message
-    message = dict(message)
+    message = without_opaque(message)
     thought, text = message.pop("reasoning_content", None), text_of(message)
     if not reasoning:
         spoken = without_reasoning(text)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import asdict
 
 from envyard.core.description import Member
+from envyard.core.plain import plain
 from envyard.core.system import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
 from envyard.runs.summary import Summary
 
@@ -31,6 +31,8 @@ class Metadata(Struct, kw_only=True):
     # How it is run. Resuming may change these.
     base_url: str | None = None
     api_key_var: str | None = None
+    api: str | UnsetType = UNSET  # "chat"
+    price: list[float] | UnsetType = UNSET
     metric: str | None = None
     concurrency: int = 32
     retries: int = RETRIES
@@ -78,4 +80,4 @@ class Metadata(Struct, kw_only=True):
         self.pass_at_k, self.pass_all_k = summary.pass_at_k, summary.pass_all_k
         if done := summary.scored + summary.errors:
             self.avg_error = summary.errors / done
-            self.usage = {name: tokens / done for name, tokens in asdict(summary.usage).items()}
+            self.usage = {name: tokens / done for name, tokens in plain(summary.usage).items()}

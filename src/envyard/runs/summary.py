@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from envyard.core.description import MODULE, PART, Description
 from envyard.core.types import Rollout, Usage, value_of
+from envyard.runs.cost import Price, cost_of
 from envyard.runs.stats import ClusteredMean, Mean, pass_all_k, pass_at_k
 
 
@@ -38,6 +39,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     by_tag: dict[str, dict[str, Slice]]
     truncation_rate: float | None
     usage: Usage  # in all
+    cost: float | None = None  # in dollars
     error_counts: dict[str, int]
     replays: int | UnsetType = UNSET  # of episodes whose actions were executed again in another worker
 
@@ -60,7 +62,9 @@ def slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
 class Tally:
     """Holds only the tasks that still have rollouts to come, unless the environment adds figures."""
 
-    def __init__(self, tasks: int, size: int, metric: str | None, about: Description) -> None:
+    def __init__(
+        self, tasks: int, size: int, metric: str | None, about: Description, price: Price | None
+    ) -> None:
         self.total = tasks * size
         self.scored = 0
         self.errors: Counter[str] = Counter()
@@ -69,7 +73,7 @@ class Tally:
         self.groups: list[list[Rollout]] = []
         self.figures: dict[str, float | None] = {}  # the environment's own
         self.levels: dict[str, int] = {}
-        self._size, self._metric, self._about = size, metric, about
+        self._size, self._metric, self._about, self._price = size, metric, about, price
         self._pass_metric = metric or about.pass_metric
         self._passing = ClusteredMean()
         self._reward = Mean()
@@ -88,6 +92,10 @@ class Tally:
     @property
     def avg_reward(self) -> float | None:
         return self._reward.value if self.scored else None
+
+    @property
+    def cost(self) -> float | None:
+        return cost_of(self._usage, self._price)
 
     def add(self, rollout: Rollout) -> None:
         self._usage += rollout.token_usage
@@ -146,6 +154,7 @@ class Tally:
             by_tag=by_tag,
             truncation_rate=self._truncated / self.scored if self.scored else None,
             usage=self._usage,
+            cost=self.cost,
             error_counts=dict(self.errors.most_common()),
             replays=self._replays or UNSET,
         )

@@ -12,7 +12,7 @@ from typing import Any
 
 from envyard.core.text import log, printable
 from envyard.runs.summary import Tally
-from envyard.ui.summary import figure
+from envyard.ui.summary import dollars, figure
 
 _LINE_EVERY = 10.0
 
@@ -49,7 +49,9 @@ def show_progress(tally: Tally, title: str) -> Iterator[None]:
         reward = "-" if tally.avg_reward is None else f"{tally.avg_reward:.3f}"
         rate = (tally.done - done_before) / max(monotonic() - began, 1e-9)
         left = timedelta(seconds=round((tally.total - tally.done) / rate)) if rate else "?"
-        return f"{tally.done}/{tally.total}  reward {reward}  errors {tally.errors.total()}  time left {left}"
+        cost = "" if tally.cost is None else f"  cost {dollars(tally.cost)}"
+        errors = tally.errors.total()
+        return f"{tally.done}/{tally.total}  reward {reward}  errors {errors}{cost}  time left {left}"
 
     def line() -> None:
         print(status(), file=sys.stderr)

@@ -1,11 +1,13 @@
 """The text at the end of a run."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from envyard.core.errors import one_line
 from envyard.core.plain import dumps
 from envyard.core.text import printable, shorten, show_message
+from envyard.core.types import Usage
 from envyard.runs.run import Run
 from envyard.runs.summary import Summary
 
@@ -62,12 +64,28 @@ def figure(value: float | None, interval: tuple[float, float] | None = None) -> 
     return f"{value:.3f}" + (f"  (95% interval {span(interval)})" if interval else "")
 
 
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" * bool(usage.cached_tokens)
+    reasoning = f" ({usage.reasoning_tokens:,} reasoning)" * bool(usage.reasoning_tokens)
+    return f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{reasoning}"
+
+
+def dollars(cost: float | None) -> str:
+    """To the cent, or to three figures if that is finer."""
+    if cost is None:
+        return "-"
+    return f"${cost:,.{min(8, max(2, 2 - math.floor(math.log10(cost or 1))))}f}"
+
+
 def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "reward", figure(summary.avg_reward, None if summary.metric else summary.ci95)
     for name, value in summary.avg_metrics.items():
         yield f"  {name}", figure(value, summary.metric_ci95.get(name))
     for k, chance in summary.pass_at_k.items():
         yield f"pass@{k}", figure(chance)
+    for k, chance in summary.pass_all_k.items():
+        if k != "1":
+            yield f"pass^{k}", figure(chance)
     for name, own in summary.figures.items():
         yield name, figure(own)
     varies = {tag for tag, slices in summary.by_tag.items() if len(slices) > 1}
@@ -88,4 +106,6 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "replays", f"{summary.replays:,} (actions were executed again, in another worker)"
     if summary.truncation_rate is not None:
         yield "truncated", f"{summary.truncation_rate:.1%}"
-    yield "tokens", f"{summary.usage.input_tokens:,} in, {summary.usage.output_tokens:,} out"
+    yield "tokens", tokens(summary.usage)
+    if summary.cost is not None:
+        yield "cost", dollars(summary.cost)

@@ -13,8 +13,8 @@ from envyard.core.messages import count_turns, text_of
 from envyard.core.plain import digest, dumps, json_safe
 from envyard.core.types import Reply
 from envyard.modules.find import Module
+from envyard.policies.apis.chat import ChatReader
 from envyard.policies.base import ContextOverflow, OutOfTurns, Policy, Request
-from envyard.policies.completion import Completion
 from envyard.rollout.blocking import await_in_background
 
 
@@ -106,9 +106,9 @@ class _Interception(Policy):
         ) as response:
             text = await response.text()
         if response.status == 200:
-            completion = Completion()
-            completion.feed(text.encode())
-            return completion.reply(count_turns(request.messages))
+            reader = ChatReader()
+            reader.feed(text.encode())
+            return reader.reply(count_turns(request.messages))
         if "rollout stopped" in text:
             raise OutOfTurns(text[:500])
         is_overflow = response.status in (400, 413) and "context" in text.lower()

@@ -13,9 +13,10 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.plain import plain
 from envyard.core.types import Message, Score, Step, Task, Transcript
-from envyard.kinds.relay import Relay, as_completion, since_last_reply, tidy
+from envyard.kinds.relay import Relay, since_last_reply, tidy
 from envyard.kinds.tasks import Rows, make_task
 from envyard.modules.verifiers import v0_rubric
+from envyard.policies.apis.chat import write_reply
 
 COLUMNS = "verifiers_columns"  # in a task's info: the rest of its row
 _LIVE_SERVICES = ("Judge", "Sandbox", "CliAgent", "Browser", "MCP", "OpenEnv")  # in the names of classes
@@ -122,7 +123,7 @@ class _Client(OpenAIChatCompletionsClient):
         reply = await self._relay.ask(prompt, tools)
         if reply is None:
             raise vf.OverlongPromptError
-        return ChatCompletion.construct(**as_completion(reply))
+        return ChatCompletion.construct(**write_reply(reply))
 
     async def raise_from_native_response(self, response: Any) -> None:
         """An empty reply is scored like any other."""

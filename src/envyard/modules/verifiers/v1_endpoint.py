@@ -11,7 +11,8 @@ from aiohttp import web
 from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.client import EvalClientConfig
 
-from envyard.kinds.relay import Relay, as_completion
+from envyard.kinds.relay import Relay
+from envyard.policies.apis.chat import write_reply
 
 
 class LoopbackEndpoint:
@@ -61,7 +62,7 @@ class LoopbackEndpoint:
                 "code": "context_length_exceeded",
             }
             return web.json_response({"error": error}, status=400)
-        completion = as_completion(reply)
+        completion = write_reply(reply)
         if not body.get("stream"):
             return web.json_response(completion)
         [choice] = completion["choices"]

@@ -5,8 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
 
-from envyard.core.types import Rollout
+from envyard.core.types import Rollout, Usage
 from envyard.runs.catalogue import Listing
+from envyard.runs.cost import cost_of
 from envyard.runs.reader import Reader
 from envyard.runs.stats import ClusteredMean, Mean
 from envyard.runs.summary import slices
@@ -21,6 +22,7 @@ class Figures:
     total: int = 0
     unreadable: int = 0
     truncated: int = 0
+    usage: Usage = field(default_factory=Usage)
     rewards: list[float] = field(default_factory=list)
     reward: ClusteredMean = field(default_factory=ClusteredMean)
     errors: Counter[str] = field(default_factory=Counter)
@@ -31,7 +33,12 @@ class Figures:
     )
     transcripts: list[tuple[str, list[Block]]] = field(default_factory=list)
 
+    @property
+    def cost(self) -> float | None:
+        return cost_of(self.usage, self.listing.price)
+
     def add(self, group: list[Rollout]) -> None:
+        self.usage = sum((rollout.token_usage for rollout in group), self.usage)
         self.total += len(group)
         self.errors.update(r.error.error if r.error else "unscored" for r in group if r.reward is None)
         scored = [rollout for rollout in group if rollout.reward is not None]

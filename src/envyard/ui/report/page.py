@@ -19,7 +19,7 @@ from envyard.runs.curves import curves, read_metrics
 from envyard.runs.stats import ClusteredMean
 from envyard.ui.charts import histogram, line_chart
 from envyard.ui.report.figures import CUT_AT, Figures, figures_of
-from envyard.ui.summary import figure, p_value, span
+from envyard.ui.summary import dollars, figure, p_value, span, tokens
 
 _CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
 _OPENING = (
@@ -73,9 +73,23 @@ def _title(number: int, run: Figures) -> str:
 
 
 def _scores(runs: list[Figures]) -> Iterator[str]:
-    header = ("", "Environment", "Model", "Run", "Reward", "95% interval", "Scored", "Truncated")
+    header = (
+        "",
+        "Environment",
+        "Model",
+        "Run",
+        "Reward",
+        "95% interval",
+        "Scored",
+        "Truncated",
+        "Tokens",
+        "Cost",
+    )
     rows = (
-        [number, *run.listing[1:4], *_mean(run.reward), f"{len(run.rewards):,}/{run.total:,}", run.truncated]
+        [
+            *(number, *run.listing[1:4], *_mean(run.reward), f"{len(run.rewards):,}/{run.total:,}"),
+            *(run.truncated, tokens(run.usage), dollars(run.cost)),
+        ]
         for number, run in enumerate(runs, 1)
     )
     yield f"<h2>Scores</h2>{_table(header, rows)}"
@@ -110,7 +124,10 @@ def _details(runs: list[Figures]) -> Iterator[str]:
         parts = [histogram("Rollouts by reward", run.rewards)] if run.rewards else []
         rows = [[name, *_mean(mean)] for name, mean in run.metrics.items()]
         if summary := run.listing.summary:
-            own = {f"pass@{k}": value for k, value in summary.pass_at_k.items()} | summary.figures
+            own = {f"pass@{k}": value for k, value in summary.pass_at_k.items()}
+            own |= {
+                f"pass^{k}": value for k, value in summary.pass_all_k.items() if k != "1"
+            } | summary.figures
             rows += [[name, figure(value), ""] for name, value in own.items()]
         parts += [_table(("Metric", "Mean", "95% interval"), rows)] if rows else []
         by_tag = defaultdict(list)

@@ -1,0 +1,159 @@
+"""What the three APIs have in common: a request to write, and a reply to read."""
+
+import json
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+import msgspec
+
+from envyard.core.messages import PROVIDER_ITEMS, as_assistant, text_of
+from envyard.core.plain import json_safe
+from envyard.core.types import Message, Reply, Usage
+from envyard.policies.apis.events import EventStream
+from envyard.policies.apis.quirks import Feature
+from envyard.policies.apis.refusal import BrokenReply, Refusal, finish_of
+from envyard.policies.base import Request
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder().decode
+_MISSHAPEN = (ValueError, AttributeError, TypeError, LookupError, RecursionError, OverflowError)
+
+
+class Reader(ABC):
+    """Puts one reply together, from a stream of events or from one JSON body.
+
+    Raises `Refusal` for an error in the body, and for a reply that the server did not say was finished.
+    """
+
+    def __init__(self) -> None:
+        self.finish: str | None = None  # why the model stopped, in the server's own word
+        self.is_over = False  # the stream's last event has come
+        self.progress = 0  # goes up with each piece of the reply, and not with keep-alives
+        self.reasoning_field: str | None = None  # of a chat reply, which has two names for it
+        self._body: list[bytes] = []
+        self._events: EventStream | None = None
+        self._has_odd_text = False
+
+    @abstractmethod
+    def _read_whole(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def _read_event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _result(self) -> tuple[Message, Usage]: ...
+
+    def feed(self, data: bytes) -> None:
+        if self._events is None:
+            self._body.append(data)
+            if self.progress:
+                self.progress += not data.isspace()
+                return
+            data = b"".join(self._body).removeprefix(BOM_UTF8).lstrip()
+            self._body = [data]
+            self.progress += data.startswith((b"{", b"[", b"<"))  # servers mislabel both kinds, so look
+            if self.progress or BOM_UTF8.startswith(data):
+                return
+            self._events = EventStream()
+        for name, event in self._events.feed(data):
+            if name == b"error":
+                raise Refusal(0, event)
+            if name != b"ping":
+                self._read(event, self._read_event)
+            if self.is_over:
+                return
+
+    def reply(self, turn: int) -> Reply:
+        if self._events is None:
+            self._read(b"".join(self._body), self._read_whole)
+        elif not self.is_over:
+            self.feed(b"\n\n")
+        finish = finish_of(self.finish)
+        try:
+            said, usage = self._result()
+            message = as_assistant(json_safe(said) if self._has_odd_text else said, turn)
+        except _MISSHAPEN as error:
+            raise BrokenReply(f"the reply is not in this API's shape ({error!r:.120})") from None
+        return Reply(message, finish, usage)
+
+    def _read(self, data: bytes, read: Callable[[Json], None]) -> None:
+        try:
+            try:
+                value = _decode(data)
+            except ValueError:
+                if data.strip() in (b"[DONE]", b""):
+                    self.is_over = bool(data.strip())
+                    return
+                if self._events and (b"}\n{" in data or b"\n[DONE]" in data):  # no blank line between events
+                    for line in data.split(b"\n"):
+                        self._read(line, read)
+                    return
+                # Half of a surrogate pair is kept, since the other half may be in the next event.
+                value, self._has_odd_text = json.loads(data.decode(errors="replace")), True
+            if isinstance(value, list) or value.get("error") or value.get("object") == "error":
+                raise Refusal(0, value)
+            read(value)
+        except _MISSHAPEN:
+            raise BrokenReply(
+                f"the reply is cut off, or is not in this API's shape: {data[:120]!r}"
+            ) from None
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+class Api(NamedTuple):
+    """`write` takes a request, its model and sampling settings, and the features to do without."""
+
+    path: str
+    write: Callable[[Request, Json, Container[Feature]], Json]
+    reader: Callable[[], Reader]
+    headers: Callable[[str], dict[str, str]] = bearer  # for a key
+    lacks: frozenset[Feature] = frozenset()
+    max_tokens: int | None = None  # where the API has no default of its own
+
+
+def usage_of(used: Json, tokens_in: str, tokens_out: str) -> Usage:
+    """From either OpenAI API, given its names for the two counts. Gemini has thinking only in the total."""
+    read, written = count(used, tokens_in), count(used, tokens_out)
+    hidden = max(0, count(used, "total_tokens") - read - written)
+    cached = count(used.get(f"{tokens_in}_details"), "cached_tokens") or count(
+        used, "prompt_cache_hit_tokens"
+    )
+    reasoning = max(hidden, count(used.get(f"{tokens_out}_details"), "reasoning_tokens"))
+    return Usage(read, written + hidden, cached, reasoning, reported_cost(used))
+
+
+def count(used: Json | None, name: str) -> int:
+    return min(max(0, int(used.get(name) or 0)), 2**40) if used else 0
+
+
+def reported_cost(used: Json) -> float | None:
+    cost = used.get("cost")
+    cost = cost.get("total_cost") if isinstance(cost, dict) else cost
+    return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None
+
+
+def parts_of(message: Message) -> list[Json]:
+    """A message's content as a list of parts in the chat shape."""
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [text_of(message)]
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def image_url(part: Json) -> Json:
+    """An image part's `url`, and perhaps its `detail`."""
+    image = part["image_url"]
+    return {"url": image} if isinstance(image, str) else dict(image)
+
+
+def as_it_came(message: Message, api: str, read: Callable[[list[Json]], Message]) -> list[Json] | None:
+    """The items in which this API sent the message, unless the environment has since changed the message."""
+    if not (items := message.get(PROVIDER_ITEMS, {}).get(api)):
+        return None
+    was, now = ((text_of(m), len(m.get("tool_calls") or ())) for m in (read(items), message))
+    return list(items) if was == now else None

@@ -1,0 +1,38 @@
+"""What a run's tokens cost."""
+
+import math
+from typing import Any
+
+from envyard.core.errors import UsageError
+from envyard.core.types import Usage
+
+Price = list[float]
+"""Dollars a million tokens: in, out, and perhaps in from the cache."""
+
+
+def read_price(given: Any) -> Price:
+    """From a list of numbers, or from the same as text with commas."""
+    try:
+        price = [
+            float(str(each).strip().removeprefix("$"))
+            for each in (given.split(",") if isinstance(given, str) else list(given))
+        ]
+    except (ValueError, TypeError):
+        price = []
+    if len(price) not in (2, 3) or not all(0 <= each < math.inf for each in price):
+        raise UsageError(
+            f"A price is IN,OUT or IN,OUT,CACHED, in dollars a million tokens, such as 3,15,0.3. "
+            f"It cannot be {given!r:.100}."
+        )
+    return price
+
+
+def cost_of(usage: Usage, price: Price | None) -> float | None:
+    """In dollars: from the price, else as the provider reported it, else None."""
+    if not price:
+        return usage.cost
+    per_in, per_out, per_cached = [*price, price[0]][:3]
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    return (
+        (usage.input_tokens - cached) * per_in + cached * per_cached + usage.output_tokens * per_out
+    ) / 1e6
