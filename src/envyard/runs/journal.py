@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from time import thread_time
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,7 @@ from envyard.runs.store import Key, is_well_formed
 
 FORMAT_VERSION = 1
 _DELAY = 0.05  # seconds. A rollout that ends sooner than this after its reply is never written here.
+_SHARE = 0.01  # of the time, that writing may take. Under a flood of replies the delay grows, up to a second.
 _SLACK = 32 * 2**20  # bytes by which the file may grow before what has been finished is taken out
 
 
@@ -44,7 +46,7 @@ class Journal:
         self._changed: dict[Key, tuple[InPlay, Score | None]] = {}
         self._written: WeakKeyDictionary[InPlay, tuple[int, int]] = WeakKeyDictionary()
         self._timer: asyncio.TimerHandle | None = None
-        self._room = _SLACK
+        self._room, self._delay = _SLACK, _DELAY
         self._failure: UsageError | None = None
 
     def note(self, key: Key, play: InPlay, score: Score | None = None) -> None:
@@ -52,7 +54,7 @@ class Journal:
         self._changed[key] = play, score
         if self._failure:
             raise self._failure
-        self._timer = self._timer or asyncio.get_running_loop().call_later(_DELAY, self._flush)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(self._delay, self._flush)
 
     def forget(self, key: Key) -> None:
         """The results have all that is needed of this rollout."""
@@ -71,7 +73,9 @@ class Journal:
         self._timer = None
         if not self._changed:
             return
+        began = thread_time()
         lines = {key: self._line(key, *each) for key, each in self._changed.items()}
+        self._delay = min(1.0, max(_DELAY, (thread_time() - began) / _SHARE))
         try:
             with writing_to(self._path), open(self._path, "ab") as file:  # the first newline ends a torn line
                 self._room -= file.write(b"\n" + b"".join(line for line, _ in lines.values()))

@@ -120,6 +120,8 @@ class Api(NamedTuple):
 def usage_of(used: Json, tokens_in: str, tokens_out: str) -> Usage:
     """From either OpenAI API, given its names for the two counts. Gemini has thinking only in the total."""
     read, written = count(used, tokens_in), count(used, tokens_out)
+    if len(used) == 3 and used.get("total_tokens") == read + written:
+        return Usage(read, written)
     hidden = max(0, count(used, "total_tokens") - read - written)
     cached = count(used.get(f"{tokens_in}_details"), "cached_tokens") or count(
         used, "prompt_cache_hit_tokens"

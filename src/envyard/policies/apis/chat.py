@@ -37,6 +37,8 @@ def write_request(request: Request, settings: Json, without: Container[Feature])
 
 def _messages(history: list[Message], without: Container[Feature]) -> list[Message]:
     """Plain reasoning goes back only within a tool loop: that is, since the last message from the user."""
+    if all(len(message) == 2 and "content" in message for message in history):
+        return list(history)
     messages: list[Message] = []
     in_loop = True
     for message in reversed(history):
