@@ -1,6 +1,8 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
+# All but vllm, which is for a GPU and pins its own torch and transformers.
+EXTRAS := $(addprefix --extra ,data judge local math ray train)
 
 # uv does not read pip's settings. With them, it finds a CPU wheel of torch where one is offered.
 FIND_LINKS := $(or $(UV_FIND_LINKS),$(PIP_FIND_LINKS),$(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null))
@@ -26,7 +28,7 @@ lint: install
 		$(dir $(wildcard environments/*/*/__init__.py))
 
 constraints: | $(UV)
-	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --group dev --group peers \
+	$(UV) pip compile pyproject.toml --quiet --universal $(EXTRAS) --group dev --group peers \
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
 # Checked before anything is installed.
@@ -45,7 +47,7 @@ pull: install
 
 .venv/.installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(INSTALL) --constraints constraints.txt --editable . --requirements pyproject.toml --all-extras \
+	$(INSTALL) --constraints constraints.txt --editable . --requirements pyproject.toml $(EXTRAS) \
 		--group dev --group peers
 	touch $@
 

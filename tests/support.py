@@ -16,6 +16,9 @@ from aiohttp import web
 from uv import find_uv_bin
 
 import envyard as ey
+from envyard.rollout.loop import LiveRollout
+from envyard.workers.handle import Handle
+from envyard.workers.in_process import InProcess
 
 ROOT = Path(__file__).parents[1]
 MODULE_FOLDERS = sorted(path.parent for path in ROOT.glob("environments/*/pyproject.toml"))
@@ -168,3 +171,15 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+
+
+def play_one(env, policy):
+    """The first task's rollout, by a `Policy` object."""
+
+    async def go():
+        handle = await Handle.open(InProcess(env))
+        live = LiveRollout(handle, await handle.task("eval", 0))
+        await live.run(policy, seed=0)
+        return live.record(0, 0)
+
+    return asyncio.run(go())

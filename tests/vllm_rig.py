@@ -49,7 +49,7 @@ class Rig:
     def serve(self, model, *flags):
         log = Path("vllm.log")
         command = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", model, "--host", "127.0.0.1"]
-        command += "--dtype bfloat16 --enforce-eager --distributed-executor-backend uni".split()
+        command += "--dtype float32 --enforce-eager --distributed-executor-backend uni".split()
         command += "--max-model-len 1024 --max-num-batched-tokens 256 --max-num-seqs 16".split()
         with log.open("w") as file:
             server = subprocess.Popen(

@@ -1,1 +1,1 @@
-"""Whether a small model learns under `envyard train`, and what envyard adds to a step."""
+"""Whether a small model learns under `envyard train`."""

@@ -1,6 +1,6 @@
-"""python -m benchmarks.learning FOLDER [AIME_FILE]: trains the CPU configs, one on each core, and tabulates.
+"""python -m benchmarks.learning FOLDER [RUN...]: trains the CPU configs, one on each core, and tabulates.
 
-A run that is already in the folder is resumed. Without a file of problems, aime loads them from the hub.
+A run that is already in the folder is resumed.
 """
 
 import json
@@ -8,43 +8,43 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 from time import monotonic
 from typing import Any
 
-import envyard as ey
 from benchmarks.common import machine, table
 from envyard.modules.configs import read_config
+from envyard.rollout.blocking import wait_for
 from envyard.runs.curves import read_metrics
-from envyard.runs.store import read_metadata
+from envyard.train.folder import TrainingFolder
 
 HERE = Path(__file__).parent
 EXPERIMENTS = HERE.parents[1] / "experiments"
-FROZEN_GROUPS = 80  # ten of the curriculum's checks
 
 
-def shipped(name: str, **changes: Any) -> dict[str, Any]:
-    return read_config(EXPERIMENTS / f"{name}.toml") | changes
+def configs() -> dict[str, dict[str, Any]]:
+    def shipped(name: str) -> dict[str, Any]:
+        return read_config(EXPERIMENTS / f"{name}.toml")
 
-
-def learning() -> dict[str, dict[str, Any]]:
-    lamp, curriculum = shipped("gym_games/train_lamp"), shipped("gym_games/train_curriculum")
-    true_rewards = lamp["eval"] | {"env": "gym-games", "env_args": lamp["env_args"]}
-    control = {"env": str(HERE / "shuffled.py"), "eval": true_rewards}
+    sorting = shipped("rlve/train_sorting")
+    control = {
+        "env": str(HERE / "shuffled.py"),
+        "env_args": {"module": "rlve", **sorting["env_args"]},
+        "eval": sorting["eval"] | {"env": "rlve", "env_args": sorting["env_args"]},
+    }
     return {
-        "curriculum": curriculum,
-        "mixed": shipped("gym_games/train_mixed"),
-        **{f"lamp-seed-{seed}": lamp | {"seed": seed} for seed in range(3)},
-        "lamp-shuffled-rewards": lamp | control,
+        **{f"sorting-seed-{seed}": sorting | {"seed": seed} for seed in range(2)},
+        "sorting-shuffled-rewards": sorting | control,
+        "sorting-curriculum": shipped("rlve/train_curriculum"),
+        **{f"games-{name}": shipped(f"gym_games/train_{name}") for name in ("lamp", "mixed", "curriculum")},
     }
 
 
-def two_steps(aime_file: list[str]) -> dict[str, dict[str, Any]]:
-    configs = {name: shipped(f"{name}/train_cpu") for name in ("appworld_tasks", "rlve", "aime")}
-    if aime_file:
-        configs["aime"]["env_args"]["path"] = str(Path(aime_file[0]).absolute())
-    return configs | {"verifiers-v0": configs["aime"] | {"env": str(HERE / "copying_v0.py"), "env_args": {}}}
+def envyard(*arguments: object, log: Any = subprocess.DEVNULL) -> bytes:
+    command = [sys.executable, "-m", "envyard", *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=log, check=True).stdout
 
 
 def train(folder: Path, config: dict[str, Any]) -> None:
@@ -54,91 +54,62 @@ def train(folder: Path, config: dict[str, Any]) -> None:
         file.write_text(json.dumps(config))
         arguments = ["--resume", folder] if (folder / "training.json").exists() else [file, "-o", folder]
         with open(folder.with_suffix(".log"), "a") as log:
-            command = [sys.executable, "-m", "envyard", "train", *map(str, arguments)]
-            subprocess.run(command, stdout=log, stderr=log, check=True)
+            envyard("train", *arguments, log=log)
         timing.write_text(str((monotonic() - began) / 60))
 
 
-def frozen(folder: Path, config: dict[str, Any]) -> str:
-    """The untrained model under the same curriculum."""
-    summary = ey.evaluate(
-        config["env"],
-        f"local:{config['model']}",
-        env_args=config["env_args"],
-        split="train",
-        adaptive=True,
-        num_examples=FROZEN_GROUPS,
-        rollouts_per_example=config["group_size"],
-        max_tokens=config["max_tokens"],
-        temperature=1.0,
-        seed=0,
-        progress=False,
-        resume=folder if folder.exists() else None,
-        output_dir=None if folder.exists() else folder,
-    ).summary
-    return f"Frozen, after {FROZEN_GROUPS} groups: success {summary.avg_reward:.2f}, {summary.levels}.\n"
+def prefilled(folder: Path, config: dict[str, Any]) -> Path:
+    """The untrained model on the same problems, with its answer's tag opened for it."""
+    if not folder.exists():
+        arguments = json.dumps(config["env_args"] | {"prefill": "<answer>"})
+        sizes = ["-n", config["eval"]["num_examples"], "-r", 1, "-t", config["max_tokens"]]
+        model = ["-m", f"local:{config['model']}", "-T", 1, "--seed", 0]
+        envyard("eval", config["env"], "-a", arguments, *model, *sizes, "-o", folder)
+    return folder
 
 
-def best_constant(config: dict[str, Any]) -> float:
-    """The best held-out success of always saying one word, even with a word of its own for each game."""
+def prompts_of_training(folder: Path) -> set[str]:
+    """Of every task that the run drew, trained on or not. All were at one level."""
+    from envyard.train.rollouts import open_training, source_of
 
-    def success(side: str, kind: str) -> float:
-        run = ey.evaluate(
-            "gym-games",
-            lambda messages: side if "lamp" in messages[1]["content"] else kind,
-            env_args=config["env_args"],
-            num_examples=config["eval"]["num_examples"],
-            save=False,
-            progress=False,
-        )
-        return run.summary.avg_metrics["success"]
-
-    return max(success(*words) for words in product(("left", "right"), ("animal", "food")))
+    config = TrainingFolder(folder).read().config
+    drawn = sum(int(line.get("played/groups", 0)) for line in read_metrics(folder))
+    with closing(open_training(config)) as env:
+        source = source_of(env.handle, env.spec, config)
+        return {wait_for(source.task(number)).prompt[-1]["content"] for number in source.draw(drawn)}
 
 
-def held_out(run: Path) -> str:
-    summary = read_metadata(run).summary
-    assert summary is not None
-    interval = summary.metric_ci95["success"] or ()
-    return "{:.2f} ({:.2f} to {:.2f})".format(summary.avg_metrics["success"], *interval)
+def success(run: Path, seen: set[str], metric: str) -> tuple[float, int]:
+    rows = map(json.loads, (run / "results.jsonl").read_text().splitlines())
+    new = [row["metrics"][metric] for row in rows if row["prompt"][-1]["content"] not in seen]
+    return fmean(new), len(new)
 
 
-def steps_of(folder: Path) -> list[dict[str, Any]]:
-    return [line for line in read_metrics(folder) if "time/step" in line]
+def row(folder: Path) -> list[object]:
+    steps = [line for line in read_metrics(folder) if "time/step" in line]
+    levels = [max(value for key, value in step.items() if key.startswith("level/")) for step in steps]
+    minutes = float(folder.with_suffix(".minutes").read_text())
+    course: list[object] = [f"{levels[0]:g} to {levels[-1]:g}", len(steps), f"{minutes:.1f}"]
+    if not (runs := sorted(folder.glob("evals/*"))):
+        return ["", "", "", "", *course]
+    is_sorting = folder.name.startswith("sorting")
+    seen, metric = (prompts_of_training(folder), "accuracy") if is_sorting else (set(), "success")
+    (before, count), (after, _) = (success(run, seen, metric) for run in (runs[0], runs[-1]))
+    chance = json.loads(envyard("compare", runs[0], runs[-1], "--json"))["p_value"]
+    return [count, f"{before:.2f}", f"{after:.2f}", f"{chance:.1g}", *course]
 
 
-def cost(folder: Path) -> list[object]:
-    steps, minutes = steps_of(folder), float(folder.with_suffix(".minutes").read_text())
-    share = sum(step["time/envyard"] for step in steps) / sum(step["time/step"] for step in steps)
-    return [len(steps), f"{minutes:.1f}", f"{share:.1%}"]
-
-
-def learning_row(folder: Path, config: dict[str, Any]) -> list[object]:
-    first, *_, last = sorted((folder / "evals").iterdir())
-    level = max(value for key, value in steps_of(folder)[-1].items() if key.startswith("level/"))
-    return [held_out(first), held_out(last), f"{best_constant(config):.2f}", f"{level:g}", *cost(folder)]
-
-
-def two_steps_row(folder: Path) -> list[object]:
-    keys = ("played/reward", "played/error_rate", "grad_norm")
-    return [*(", ".join(f"{step[key]:.2f}" for step in steps_of(folder)) for key in keys), *cost(folder)]
-
-
-def main(folder: Path, aime_file: list[str]) -> None:
+def main(folder: Path, names: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"] = "1"
-    learners, others = learning(), two_steps(aime_file)
+    chosen = {name: config for name, config in configs().items() if not names or name in names}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = {name: pool.submit(train, folder / name, each) for name, each in (others | learners).items()}
-        control = pool.submit(frozen, folder / "frozen", learners["curriculum"])
-        for job in jobs.values():
-            job.result()
-    costs = ["Steps", "Minutes", "envyard's share"]
-    rows = [[name, *learning_row(folder / name, config)] for name, config in learners.items()]
-    print(machine(), table(["Run", "Before", "After", "Best constant", "Level", *costs], rows), sep="\n\n")
-    print(control.result())
-    rows = [[name, *two_steps_row(folder / name)] for name in others]
-    print(table(["Module", "Rewards", "Errors", "Gradient norms", *costs], rows))
+        list(pool.map(train, (folder / name for name in chosen), chosen.values()))
+    header = ["Run", "Problems", "Before", "After", "p", "Level", "Steps", "Minutes"]
+    print(machine(), table(header, [[name, *row(folder / name)] for name in chosen]), sep="\n\n")
+    if "sorting-seed-0" in chosen:
+        run = prefilled(folder / "prefilled", chosen["sorting-seed-0"])
+        print("Untrained, with the tag prefilled: {:.2f} on {}.".format(*success(run, set(), "accuracy")))
 
 
-main(Path(sys.argv[1]).absolute(), sys.argv[2:3])
+main(Path(sys.argv[1]).absolute(), sys.argv[2:])

@@ -6,7 +6,7 @@ from support import cli, doubling, play
 
 import envyard as ey
 from envyard.core.reasoning import split_reasoning
-from envyard.policies.chat_format import read_reply
+from envyard.policies.reply_format import read_reply
 
 MARKUPS = [
     ("<think>", "</think>"),

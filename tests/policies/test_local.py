@@ -13,8 +13,9 @@ from support import ROOT, SMALL_MODEL, calls, cli, doubling, play, saved, wait_u
 import envyard as ey
 from envyard.core.messages import as_assistant
 from envyard.policies.base import ContextOverflow, Request
-from envyard.policies.chat_format import ChatFormat, read_reply
+from envyard.policies.chat_format import ChatFormat
 from envyard.policies.local import LocalPolicy
+from envyard.policies.reply_format import read_reply
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +35,7 @@ def replies(policy, *requests):
 
 @pytest.fixture(scope="module")
 def policy():
-    return LocalPolicy(SMALL_MODEL, {"max_tokens": 24, "temperature": 0.3, "stop": "."})
+    return LocalPolicy(SMALL_MODEL, {"max_tokens": 24, "temperature": 0.3, "stop": ".", "dtype": "float32"})
 
 
 def test_concurrent_requests_share_a_batch_and_each_gets_what_it_would_alone(policy, monkeypatch):
@@ -53,6 +54,45 @@ def test_concurrent_requests_share_a_batch_and_each_gets_what_it_would_alone(pol
     assert "Paris" in together[0].message["content"]
     assert [r.finish_reason for r in together] == ["stop", "length"]
     assert together[0].usage.output_tokens < together[1].usage.output_tokens == 24
+
+
+def test_a_later_turn_reads_only_what_is_new_and_gives_the_same(policy):
+    def read_and_said(request):
+        widths = []
+        hook = policy._sampler._model.get_input_embeddings().register_forward_hook
+        with hook(lambda module, inputs, output: widths.append(inputs[0].numel())):
+            [reply] = replies(policy, request)
+        return widths[0], reply
+
+    first = ask("Name a fruit that is " + "very " * 40 + "red.", seed=3)
+    _, reply = read_and_said(first)
+    second = Request([*first.messages, reply.message, {"role": "user", "content": "And a blue one?"}], seed=4)
+    read, warm = read_and_said(second)
+    del policy._sampler._prefixes
+    whole, cold = read_and_said(second)
+    assert read < 20 < warm.usage.input_tokens and whole != read
+    assert warm.message == cold.message and warm.logprobs == pytest.approx(cold.logprobs, abs=1e-3)
+
+
+def test_tokens_are_drawn_as_often_as_they_are_likely():
+    import torch
+
+    from envyard.policies.sampler import _draw
+
+    chances = torch.tensor([0.3, 0.0, 0.05, 0.1, 0.0, 0.15, 0.4])
+    drawn = _draw(chances.expand(8000, -1), [torch.Generator().manual_seed(seed) for seed in range(8000)])
+    shares = drawn.bincount(minlength=9) / 8000
+    assert (
+        shares.tolist() == pytest.approx([*chances.tolist(), 0, 0], abs=0.02)
+        and not shares[[1, 4, 7, 8]].any()
+    )
+
+
+def test_an_image_is_an_error_and_not_a_wrong_answer():
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+    env = ey.SingleTurnEnv([{"prompt": [{"role": "user", "content": parts}]}], ey.Rubric([lambda: 0]))
+    [rollout] = play(env, f"local:{SMALL_MODEL}").rollouts
+    assert rollout.reward is None and "reads only text" in str(rollout.error)
 
 
 def test_a_prefill_is_continued_and_overflow_is_told(policy):

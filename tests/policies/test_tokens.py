@@ -1,19 +1,16 @@
-"""An episode as one row of tokens, under real tokenizers, real templates and a real model."""
+"""An episode as rows of tokens, under real tokenizers, real templates and a real model."""
 
 import asyncio
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import SMALL_MODEL
+from support import SMALL_MODEL, play_one
 
 import envyard as ey
 from envyard.policies.local import LocalPolicy
 from envyard.policies.pretrained import load_tokenizer
 from envyard.policies.tokens import Codec, Sampled, TokenRecorder
-from envyard.rollout.loop import LiveRollout
-from envyard.workers.handle import Handle
-from envyard.workers.in_process import InProcess
 
 pytestmark = pytest.mark.slow
 
@@ -44,17 +41,7 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-def played(env, recorder):
-    async def go():
-        handle = await Handle.open(InProcess(env))
-        play = LiveRollout(handle, await handle.task("eval", 0))
-        await play.run(recorder, seed=0)
-        return play.record(0, 0)
-
-    return asyncio.run(go())
-
-
-def scripted(tokenizer, *replies, max_tokens=99, max_length=9999):
+def scripted(tokenizer, *replies, max_tokens=99, max_length=9999, **options):
     """Says each reply a character at a time, which is not how the tokenizer would cut it."""
     prompts, said = [], []
 
@@ -65,10 +52,11 @@ def scripted(tokenizer, *replies, max_tokens=99, max_length=9999):
         said[-1] = said[-1][:limit]
         return Sampled(said[-1], [-1.0] * len(said[-1]))
 
-    return TokenRecorder(Codec(tokenizer), generate, max_tokens, max_length), prompts, said
+    return TokenRecorder(Codec(tokenizer), generate, max_tokens, max_length, **options), prompts, said
 
 
 def check_row(recorder, prompts, said):
+    [recorder] = recorder.rows
     row = recorder.prompt_ids + recorder.completion_ids
     assert row == prompts[-1] + said[-1]
     assert all(row[: len(p) + len(s)] == p + s for p, s in zip(prompts, said, strict=True))
@@ -86,7 +74,7 @@ def test_the_row_reads_as_the_template_would_write_it_and_keeps_the_sampled_ids(
     recorder, prompts, said = scripted(
         tokenizer, (" pear", end), (" cut off here", end), (" fig", end), max_tokens=8
     )
-    rollout = played(Chat(prefill="Fruit:"), recorder)
+    rollout = play_one(Chat(prefill="Fruit:"), recorder)
     assert [m["content"] for m in rollout.completion[::2]] == ["Fruit: pear", "Fruit: cut off", "Fruit: fig"]
     assert [turn.finish_reason for turn in rollout.turns] == ["stop", "length", "stop"]
     text = tokenizer.decode(check_row(recorder, prompts, said))
@@ -98,7 +86,7 @@ def test_reasoning_stays_in_the_row_although_the_template_would_drop_it():
     tokenizer = tokenizer_with("qwen3")
     thought = ("<think>\nred\n</think>\n\napple", "<|im_end|>")
     recorder, prompts, said = scripted(tokenizer, thought, thought)
-    rollout = played(Chat(turns=2), recorder)
+    rollout = play_one(Chat(turns=2), recorder)
     assert tokenizer.decode(check_row(recorder, prompts, said)).count("red") == 2
     assert (
         tokenizer.apply_chat_template(rollout.prompt + rollout.completion, tokenize=False).count("red") == 1
@@ -111,12 +99,11 @@ def test_tool_results_are_shown_and_masked(template):
     recorder, prompts, said = scripted(
         tokenizer, (f"{CALL}\n{CALL}", "<|im_end|>"), ("5", "<|im_end|>"), max_tokens=999
     )
-    rollout = played(ey.ToolEnv([{"question": "2+3?"}], tools=[add]), recorder)
+    rollout = play_one(ey.ToolEnv([{"question": "2+3?"}], tools=[add]), recorder)
     assert [m["role"] for m in rollout.completion] == ["assistant", "tool", "tool", "assistant"]
     check_row(recorder, prompts, said)
-    shown = tokenizer.decode(
-        [t for t, m in zip(recorder.completion_ids, recorder.mask, strict=True) if not m]
-    )
+    [row] = recorder.rows
+    shown = tokenizer.decode([t for t, m in zip(row.completion_ids, row.mask, strict=True) if not m])
     result = "<tool_response>\n5\n</tool_response>"
     assert shown == f"\n<|im_start|>user\n{result}\n{result}<|im_end|>\n<|im_start|>assistant\n"
 
@@ -124,34 +111,48 @@ def test_tool_results_are_shown_and_masked(template):
 def test_a_full_context_ends_the_row_on_the_last_sampled_token():
     tokenizer = tokenizer_with()
     recorder, prompts, said = scripted(tokenizer, *[("pear", "<|im_end|>")] * 9, max_length=64)
-    rollout = played(Chat(turns=9), recorder)
+    rollout = play_one(Chat(turns=9), recorder)
     assert (rollout.stop_condition, rollout.reward, len(prompts)) == ("context_overflow", 0.0, 2)
     assert len(check_row(recorder, prompts, said)) <= 64
 
 
-def test_a_history_window_is_refused_by_name():
-    class Windowed(Chat):
-        def env_response(self, messages, state):
-            return ey.Step([{"role": "user", "content": "More."}], context=messages[-1:])
+class Windowed(Chat):
+    def env_response(self, messages, state):
+        more = [{"role": "user", "content": "More."}]
+        return ey.Step(more, context=[{"role": "user", "content": f"{len(messages)} so far."}])
 
-    recorder, prompts, _ = scripted(tokenizer_with(), *[("pear", "<|im_end|>")] * 3)
+
+def test_a_history_window_starts_a_row_or_is_refused_where_there_can_be_only_one():
+    replies = [("pear", "<|im_end|>")] * 3
+    recorder, prompts, said = scripted(tokenizer_with(), *replies)
+    play_one(Windowed(), recorder)
+    assert [(row.prompt_ids, row.completion_ids) for row in recorder.rows] == [
+        *zip(prompts, said, strict=True)
+    ]
+
+    recorder, prompts, _ = scripted(tokenizer_with(), *replies, one_row=True)
     with pytest.raises(ey.UsageError, match="history window"):
-        played(Windowed(), recorder)
+        play_one(Windowed(), recorder)
     assert len(prompts) == 1
 
 
-def test_log_probabilities_recomputed_from_the_row_are_those_of_sampling():
+def test_log_probabilities_recomputed_from_the_rows_are_those_of_sampling():
     import torch
 
-    policy = LocalPolicy(SMALL_MODEL, {"temperature": 0.8})
+    policy = LocalPolicy(SMALL_MODEL, {"temperature": 0.8, "dtype": "float32"})
     asyncio.run(policy.start())
     calling = ey.ToolEnv([{"question": "2+3?"}], tools=[add], max_turns=2, prefill=CALL)
-    for env, roles in ((Chat(prefill="I like"), {"user"}), (calling, {"tool"})):
+    for env, role, rows in (
+        (Chat(prefill="I like"), "user", 1),
+        (calling, "tool", 1),
+        (Windowed(), "user", 3),
+    ):
         recorder = TokenRecorder(policy._codec, policy._generate, 5, 9999)
-        assert {m["role"] for m in played(env, recorder).completion} == {"assistant", *roles}
-        row = torch.tensor([recorder.prompt_ids + recorder.completion_ids])
-        with torch.no_grad():
-            logits = policy._sampler._model(row).logits[0, len(recorder.prompt_ids) - 1 : -1]
-        again = (logits / 0.8).log_softmax(-1)[range(len(logits)), recorder.completion_ids]
-        assert 0 < sum(recorder.mask) < len(recorder.mask)
-        assert (again * torch.tensor(recorder.mask)).tolist() == pytest.approx(recorder.logprobs, abs=2e-3)
+        assert {m["role"] for m in play_one(env, recorder).completion} == {"assistant", role}
+        assert len(recorder.rows) == rows
+        for row in recorder.rows:
+            with torch.no_grad():
+                logits = policy._sampler._model(torch.tensor([row.prompt_ids + row.completion_ids])).logits
+            chances = (logits[0, len(row.prompt_ids) - 1 : -1] / 0.8).log_softmax(-1)
+            again = chances[range(len(chances)), row.completion_ids] * torch.tensor(row.mask)
+            assert any(row.mask) and again.tolist() == pytest.approx(row.logprobs, abs=2e-3)

@@ -28,6 +28,7 @@ def load_environment(flat=(), failing=False, **options):
 @pytest.fixture
 def train(tiny_model):
     """Gives, for each step, what the rollout function returned, the advantages, and the metrics."""
+    from torch import cat
     from trl import GRPOConfig, GRPOTrainer
 
     from envyard.bridges.trl import Rollouts
@@ -53,6 +54,20 @@ def train(tiny_model):
                 return {name: value for name, value in seen[-1].items() if name != "groups"}
 
             trainer = GRPOTrainer(tiny_model, rollouts.reward, args, rollouts.dataset, rollout_func=watched)
+            loss = trainer._compute_loss
+
+            def watched_loss(model, inputs):
+                ids, mask = (
+                    [inputs[f"{side}_{n}"] for side in ("prompt", "completion")] for n in ("ids", "mask")
+                )
+                width = inputs["completion_ids"].shape[1]
+                again, *_ = trainer._get_per_token_logps_and_entropies(
+                    model, cat(ids, 1), cat(mask, 1), width
+                )
+                seen[-1]["recomputed"] = list(zip(again.tolist(), inputs["tool_mask"].tolist(), strict=True))
+                return loss(model, inputs)
+
+            trainer._compute_loss = watched_loss
             trainer.train()
         seen[-1]["advantages"] = list(trainer._logs["advantages"])
         return [step | logged for step, logged in zip(seen, trainer.state.log_history, strict=False)]
@@ -137,8 +152,31 @@ def test_group_rewards_are_given(train):
     assert train(ranked)[0]["env_reward"] == [0, 1, 2, 3] * 2
 
 
-def test_a_history_window_is_refused_before_any_model_is_needed():
-    from envyard.bridges.trl import Rollouts
+WINDOWED = """
+import zlib
 
-    with pytest.raises(ey.UsageError, match="history_window"):
-        Rollouts("gym-games", env_args={"history_window": 5})
+class Windowed(ey.MultiTurnEnv):
+    def env_response(self, messages, state):
+        state["done"] = len(messages) >= 2 + 2 * (zlib.crc32(messages[1]["content"].encode()) % 3)
+        context = [{"role": "user", "content": f"Turn {len(messages)}."}] if len(messages) == 2 else None
+        return ey.Step([{"role": "user", "content": "Go on."}], done=state["done"], context=context)
+
+def load_environment():
+    return Windowed([{"question": "Go."}], ey.Rubric([lambda reply: zlib.crc32(reply.encode()) / 2**32]))
+"""
+
+
+def test_a_rollout_of_several_rows_has_one_advantage_and_the_log_probabilities_of_sampling(train):
+    [step] = train(WINDOWED)
+    turns = [len(rollout.turns) for group in step["groups"] for rollout in group]
+    assert set(turns) == {1, 2, 3} and [sum(mask) for mask in step["env_mask"]] == [3 * n for n in turns]
+    for at, (reward, advantage) in enumerate(zip(step["env_reward"], step["advantages"], strict=True)):
+        group = step["env_reward"][at // 4 * 4 :][:4]
+        assert advantage == pytest.approx((reward - fmean(group)) / (stdev(group) + 1e-4), abs=1e-3)
+
+    def sampled(rows):
+        return sorted(p for row, mask in rows for p, own in zip(row, mask, strict=False) if own)
+
+    assert sampled(step["recomputed"]) == pytest.approx(
+        sampled(zip(step["logprobs"], step["env_mask"], strict=True)), abs=1e-3
+    )

@@ -1,17 +1,15 @@
-"""Between messages and a local model's text: its chat template, and tool calls in both directions."""
+"""From messages to a local model's text, by its chat template, with what that cannot carry worked around."""
 
-import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from envyard.core.messages import as_assistant, text_of, with_parsed_arguments
-from envyard.core.plain import dumps, loads
+from envyard.core.plain import dumps
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message, Tools
+from envyard.policies.reply_format import ReplyFormat
 
-_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
-_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _TOOLS_PROMPT = """You can call these tools:
 <tools>
 {tools}
@@ -29,10 +27,11 @@ class ChatFormat:
         self._tokenizer = tokenizer
         self._template_args = template_args
         self._say = say
+        self.replies = ReplyFormat(tokenizer)
 
-    def render(self, messages: list[Message], tools: Tools | None) -> str:
+    def render(self, messages: list[Message], tools: Tools | None, prefill: str | None = None) -> str:
         """The text that the model is to continue."""
-        messages = [{**message, "content": text_of(message)} for message in messages]
+        messages = list(map(self._as_text, messages))
         if tools and not self._handles_tools:
             self._say("This model's chat template cannot carry the tools, so they go into the system prompt.")
             messages, tools = tools_as_text(messages, tools), None
@@ -40,7 +39,20 @@ class ChatFormat:
             self._say("This model's chat template takes no system prompt, so it opens the first message.")
             merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
             messages = [{**messages[1], "content": merged}, *messages[2:]]
-        return self._apply([with_parsed_arguments(message) for message in messages], tools)
+        text = self._apply([with_parsed_arguments(message) for message in messages], tools)
+        return self.replies.prefilled(text, prefill)
+
+    def _as_text(self, message: Message) -> Message:
+        parts = message["content"] if isinstance(message.get("content"), list) else ()
+        kinds = {part.get("type", "text") for part in parts if isinstance(part, dict)}
+        if unseen := kinds - {"text", "input_text", "output_text", "reasoning", "thinking"}:
+            raise ValueError(f"A local model reads only text, but a message holds {min(unseen)!r}.")
+        message = {**message, "content": text_of(message)}
+        # gpt-oss's template takes text beside a call for its thinking, and refuses to have both.
+        is_taken = message["content"] and message.get("tool_calls")
+        if self.replies.thinking and message.get("reasoning_content") and not is_taken:
+            message[self.replies.thinking] = message["reasoning_content"]
+        return message
 
     def _apply(self, messages: list[Message], tools: Tools | None = None) -> str:
         text: str = self._tokenizer.apply_chat_template(
@@ -63,31 +75,14 @@ class ChatFormat:
     def _handles_tools(self) -> bool:
         """Whether the template shows tools and results, and writes calls in the form that we read."""
         tool = {"name": "probe", "description": "probe_1", "parameters": {"type": "object", "properties": {}}}
-        call = as_assistant({"tool_calls": [{"name": "probe", "arguments": {"a": 1}}]})
+        call = as_assistant({"tool_calls": [{"name": "probe", "arguments": {"a": "b"}}]})
         result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "probe_2"}
-        history = [{"role": "user", "content": "?"}, with_parsed_arguments(call), result]
-        text = self._try(history, [{"type": "function", "function": tool}])
-        calls = [_read_call(block) for block in _CALL.findall(text)]
-        return "probe_1" in text and "probe_2" in text and {"name": "probe", "arguments": {"a": 1}} in calls
-
-
-def read_reply(text: str, tools: Tools | None, turn: int) -> Message:
-    """The model's text as a message. A call that does not parse is kept, for the environment to object to."""
-    spoken = without_reasoning(text)
-    if not tools or not (calls := [_read_call(block) for block in _CALL.findall(spoken)]):
-        return as_assistant(text)
-    before, _, after = text.rpartition(spoken)
-    content = (before + _CALL.sub("", spoken) + after).strip()
-    return as_assistant({"content": content, "tool_calls": calls}, turn)
-
-
-def _read_call(block: str) -> dict[str, Any]:
-    try:
-        call = loads(block)
-        return {"name": call["name"], "arguments": call.get("arguments", call.get("parameters", {}))}
-    except (ValueError, KeyError, TypeError):
-        name = _NAME.search(block)
-        return {"name": name[1] if name else "", "arguments": block.strip()}
+        history = [{"role": "user", "content": "probe_3"}, with_parsed_arguments(call), result]
+        tools = [{"type": "function", "function": tool}]
+        text = self._try(history, tools)
+        said = without_reasoning(text.partition("probe_3")[2].partition("probe_2")[0])
+        read = self.replies.read("", said, tools, 0)
+        return "probe_1" in text and "probe_2" in text and read.get("tool_calls") == call["tool_calls"]
 
 
 def tools_as_text(messages: list[Message], tools: Tools) -> list[Message]:

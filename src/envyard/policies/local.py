@@ -12,7 +12,7 @@ from envyard.core.system import in_background
 from envyard.core.text import log
 from envyard.core.types import Reply
 from envyard.policies.base import Policy, Request
-from envyard.policies.pretrained import best_device, context_length, load_model, load_tokenizer
+from envyard.policies.pretrained import best_device, context_length, load_model, load_tokenizer, runs_in_bf16
 from envyard.policies.tokens import Codec, Sampled, StatelessPolicy
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_TOKENS = 512
 _SETTINGS = (
-    *("max_tokens", "max_completion_tokens", "stop", "chat_template_kwargs"),
+    *("max_tokens", "max_completion_tokens", "stop", "chat_template_kwargs", "dtype"),
     *("temperature", "top_p", "top_k", "min_p", "repetition_penalty"),
 )
 _GATHER = 0.02  # seconds to wait for other episodes' requests to join a batch
@@ -49,7 +49,8 @@ class LocalPolicy(Policy):
         device, tokenizer = best_device(), load_tokenizer(self._name)
         from envyard.policies.sampler import Sampler
 
-        model = load_model(self._name, "float32" if device == "cpu" else "auto")  # half is slow on a CPU
+        usual = "auto" if device != "cpu" or runs_in_bf16(self._name) else "float32"
+        model = load_model(self._name, self._sampling.get("dtype", usual))
         self._context = context_length(model)
         self._sampler = sampler = Sampler(model.to(device).eval(), tokenizer, self._sampling)
         template_args = self._sampling.get("chat_template_kwargs")

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from envyard.core.errors import UsageError, one_line, require
+from envyard.core.files import read_object
 
 
 def best_device() -> str:
@@ -21,10 +23,38 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def load_model(name: str, dtype: str, **options: Any) -> Any:
+def runs_in_bf16(name: str) -> bool:
+    """Whether the model was saved in bfloat16, and this CPU computes in it. Emulated, it is much slower."""
+    with _loading(name) as transformers:
+        cpu, config = require("torch", "local").cpu, _config(name, transformers)
+    is_native = cpu._is_avx512_bf16_supported() or cpu._is_amx_tile_supported()
+    return bool(is_native) and str(config.dtype or config.get_text_config().dtype) == "torch.bfloat16"
+
+
+def load_model(name: str, dtype: str, like: str | None = None, **options: Any) -> Any:
+    """As the architecture that it, or the checkpoint that it is to be `like`, was saved from.
+
+    vLLM knows the parameters by that one's names.
+    """
     with _loading(name) as transformers:
         options = {"dtype": dtype, "trust_remote_code": False, **options}
-        return transformers.AutoModelForCausalLM.from_pretrained(name, **options)
+        return _architecture(like or name, transformers).from_pretrained(name, **options)
+
+
+def _config(name: str, transformers: Any) -> Any:
+    adapter = transformers.utils.find_adapter_config_file(name)
+    base = read_object(Path(adapter))["base_model_name_or_path"] if adapter else name
+    return transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
+
+
+def _architecture(name: str, transformers: Any) -> Any:
+    config, adapter = _config(name, transformers), Path(name, "adapter_model.safetensors")
+    is_text_only = config.get_text_config() is config
+    if adapter.exists():  # envyard 0.1.0 trained only the text model inside such a one
+        with require("safetensors", "local").safe_open(adapter, "pt") as weights:
+            is_text_only |= not any("language_model" in key for key in weights.keys())  # noqa: SIM118
+    saved = None if is_text_only else getattr(transformers, (config.architectures or [""])[0], None)
+    return saved or transformers.AutoModelForCausalLM
 
 
 def context_length(model: Any) -> int:

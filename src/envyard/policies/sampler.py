@@ -3,12 +3,19 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from inspect import signature
+from math import isqrt
 from random import SystemRandom
 from typing import Any
 
 import torch
 import transformers
+
+from envyard.policies.prefixes import Ids, PrefixCache, longest_shareable, shared_length
+
+_WORTH_A_PASS = 64  # tokens, which cost about as much as one more call of the model
+_any_seed = partial(SystemRandom().getrandbits, 31)
 
 
 @dataclass(eq=False)
@@ -82,34 +89,70 @@ class Sampler:
     def _generate(self, batch: list[Sequence], abandoned: threading.Event) -> None:
         # A group's rollouts share a prompt, which is read once.
         prompts = {prompt: row for row, prompt in enumerate(dict.fromkeys(tuple(s.prompt) for s in batch))}
-        device, width, pad = self._model.device, max(map(len, prompts)), min(self.end_ids, default=0)
-        inputs = torch.tensor([[pad] * (width - len(p)) + list(p) for p in prompts], device=device)
-        mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=device)
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)
-        rows = torch.tensor([prompts[tuple(s.prompt)] for s in batch], device=device)  # of each live one
-        seeds = (SystemRandom().getrandbits(31) if s.seed is None else s.seed for s in batch)
-        live = [(s, torch.Generator(device).manual_seed(seed)) for s, seed in zip(batch, seeds, strict=True)]
-        cache = None
+        self._read_common_start(list(prompts))
+        logits, cache, mask = self._read(list(prompts))
+        rows = torch.tensor([prompts[tuple(s.prompt)] for s in batch], device=mask.device)  # of each live one
+        live = [(s, torch.Generator().manual_seed(_any_seed() if s.seed is None else s.seed)) for s in batch]
         while not abandoned.is_set():
-            output = self._model(
-                input_ids=inputs,
-                attention_mask=mask,
-                position_ids=positions,
-                use_cache=True,
-                logits_to_keep=1,
-                **{self._cache_name: cache},
-            )
-            cache = output[self._cache_name]
-            tokens = self._choose(output.logits[rows, -1].float(), live)
-            going = [at for at, (sequence, _) in enumerate(live) if not self._has_ended(sequence)]
+            tokens, going = self._choose(logits[rows].float(), live), []
+            for at, (sequence, _) in enumerate(live):
+                if not self._has_ended(sequence):
+                    going.append(at)
+                elif self._prefixes:  # its next turn will begin with all this
+                    self._prefixes.keep((*sequence.prompt, *sequence.ids[:-1]), cache, rows[at], mask)
             if not going:
                 return
             if not len(going) == len(live) == len(mask):  # finished rows leave, so that they cost no more
                 live, rows, tokens = [live[at] for at in going], rows[going], tokens[going]
                 cache.reorder_cache(rows)
-                mask, positions, rows = mask[rows], positions[rows], torch.arange(len(live), device=device)
-            inputs, positions = tokens[:, None], positions[:, -1:] + 1
-            mask = torch.cat([mask, torch.ones_like(inputs)], dim=-1)
+                mask, rows = mask[rows], torch.arange(len(live), device=mask.device)
+            mask = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=-1)
+            logits, cache = self._forward(tokens[:, None], mask, cache)
+
+    def _read_common_start(self, prompts: list[Ids]) -> None:
+        """Such as a system prompt."""
+        if self._prefixes and len(prompts) > 1:
+            common = prompts[0][: shared_length(min(prompts), max(prompts))]
+            known = self._prefixes.find(common)
+            if (len(common) - _length(known)) * (len(prompts) - 1) > _WORTH_A_PASS:
+                _, cache, mask = self._read([common])
+                self._prefixes.keep(common, cache, 0, mask)
+
+    def _read(self, prompts: list[Ids]) -> tuple[Any, Any, Any]:
+        """Each prompt's next logits, the cache and its mask. What has been read before is not read again."""
+        known = [self._prefixes.find(prompt[:-1]) if self._prefixes else None for prompt in prompts]
+        width = max(len(prompt) - _length(states) for prompt, states in zip(prompts, known, strict=True))
+        longest, pad, device = max(map(len, prompts)), min(self.end_ids, default=0), self._model.device
+        inputs = torch.tensor([[pad] * (width - len(p)) + list(p[-width:]) for p in prompts], device=device)
+        mask = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts], device=device)
+        cache = None
+        if longest > width:
+            some = next(states for states in known if states is not None)
+            past = some.new_zeros((len(some), 2, len(prompts), some.shape[2], longest - width, some.shape[4]))
+            for row, (prompt, states) in enumerate(zip(prompts, known, strict=True)):
+                if (count := len(prompt) - width) > 0:
+                    past[:, :, row, :, -count:] = states[..., :count, :]  # type: ignore[index]
+            cache = transformers.DynamicCache(config=self._model.config)
+            for layer, (keys, values) in enumerate(past):
+                cache.update(keys, values, layer)
+        return *self._forward(inputs, mask, cache), mask
+
+    @cached_property
+    def _prefixes(self) -> PrefixCache | None:
+        one = torch.ones(1, 1, dtype=torch.long, device=self._model.device)
+        can = longest_shareable(self._model) and PrefixCache.can_hold(self._forward(one, one, None)[1])
+        return PrefixCache() if can else None
+
+    def _forward(self, inputs: Any, mask: Any, cache: Any) -> tuple[Any, Any]:
+        output = self._model(
+            input_ids=inputs,
+            attention_mask=mask,
+            position_ids=(mask.cumsum(-1) - 1).clamp(min=0)[:, -inputs.shape[1] :],
+            use_cache=True,
+            logits_to_keep=1,
+            **{self._cache_name: cache},
+        )
+        return output.logits[:, -1], output[self._cache_name]
 
     def _choose(self, logits: Any, live: list[tuple[Sequence, Any]]) -> Any:
         if self._penalty != 1:
@@ -121,8 +164,7 @@ class Sampler:
         if self._temperature:
             for keep in self._filters:
                 logits = keep(None, logits)
-            rows = zip(logits.softmax(-1), live, strict=True)
-            tokens = torch.cat([torch.multinomial(row, 1, generator=dice) for row, (_, dice) in rows])
+            tokens = _draw(logits.softmax(-1), [dice for _, dice in live])
         else:
             tokens = logits.argmax(-1)
         chosen = logprobs.gather(-1, tokens[:, None])[:, 0]
@@ -141,3 +183,18 @@ class Sampler:
             return False
         sequence.on_end(None)
         return True
+
+
+def _length(states: Any) -> int:
+    return 0 if states is None else int(states.shape[-2])
+
+
+def _draw(chances: Any, generators: list[Any]) -> Any:
+    """A token for each row. Drawing a block of the vocabulary and then a token in it needs little noise."""
+    rows, size = chances.shape
+    side = isqrt(size - 1) + 1
+    blocks = torch.nn.functional.pad(chances, (0, side * side - size)).view(rows, side, side)
+    noise = torch.stack([torch.empty(2, side).exponential_(generator=each) for each in generators])
+    noise = noise.to(chances.device).clamp(min=1e-30)
+    block = (blocks.sum(-1) / noise[:, 0]).argmax(-1)
+    return block * side + (blocks[range(rows), block] / noise[:, 1]).argmax(-1)

@@ -1,7 +1,7 @@
-"""An episode as one row of token ids that only grows, so that training sees just what sampling saw."""
+"""An episode as rows of token ids that only grow, so that training sees just what sampling saw."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,17 +9,18 @@ from envyard.core.errors import UsageError
 from envyard.core.messages import count_turns
 from envyard.core.types import Message, Reply, Tools, Usage
 from envyard.policies.base import ContextOverflow, Policy, Request
-from envyard.policies.chat_format import ChatFormat, read_reply
+from envyard.policies.chat_format import ChatFormat
 
 WINDOWED = (
     "The environment has a history window (history_window, or a Step with a context), so an episode is not "
-    "one row of tokens that the model saw. To train on it, show the whole history."
+    "one row of tokens, as this trainer needs. Show the whole history, or use `envyard train`."
 )
 _NEW_TOOLS = (
-    "The environment changes its tools during an episode, so that is not one row of tokens that the model "
-    "saw. To train on it, offer all the tools from the start."
+    "The environment changes its tools during an episode, so that is not one row of tokens, as this "
+    "trainer needs. Offer all the tools from the start, or use `envyard train`."
 )
 _MARK = "envyard0reply0ends0here"
+_CUE = 32  # tokens at the end of a prompt, in which a template may have opened the reasoning
 
 
 class Sampled(NamedTuple):
@@ -53,44 +54,51 @@ class Codec:
     def end_ids(self) -> set[int]:
         """Some templates close a turn with a special token that the tokenizer does not call its end."""
         closing = self._after({"role": "assistant"}, [{"role": "user", "content": "?"}], None)[:1]
-        added = self._tokenizer.added_tokens_decoder
-        return self._given_ends | {token for token in closing if token in added and added[token].special}
+        special = {
+            n: each.content for n, each in self._tokenizer.added_tokens_decoder.items() if each.special
+        }
+        ends = {token: self._format.replies.ends_turn(text) for token, text in special.items()}
+        return self._given_ends | {n for n, does in ends.items() if does or (does is None and n in closing)}
 
     def opening(self, request: Request) -> list[int]:
-        return self._encode(self._format.render(request.messages, request.tools) + (request.prefill or ""))
+        return self._encode(self._format.render(request.messages, request.tools, request.prefill))
 
     def between(self, said: Message, last_id: int, added: list[Message], request: Request) -> list[int]:
         """What closes the model's turn, unless it did so itself, and then the news and the next cue."""
-        ids = self._after(said, added, request.tools, request.prefill or "")
+        ids = self._after(said, added, request.tools, request.prefill)
         close = next((at for at, token in enumerate(ids) if token in self.end_ids), None)
         if close is not None and (close <= 1 or said.get("tool_calls")):
             return ids[close + (ids[close] == last_id) :]
         return ids
 
     def _after(
-        self, said: Message, added: list[Message], tools: Tools | None, prefill: str = ""
+        self, said: Message, added: list[Message], tools: Tools | None, prefill: str | None = None
     ) -> list[int]:
         # The real history is never rendered again, since a template may rewrite it. A stand-in is.
-        stand_in: Message = {"role": "assistant", "content": _MARK}
-        if calls := said.get("tool_calls"):
-            arguments = f'{{"a": "{_MARK}"}}'  # for templates that drop the text beside a call
+        calls = said.get("tool_calls")
+        stand_in: Message = {"role": "assistant", "content": "" if calls else _MARK}
+        if calls:
+            arguments = f'{{"a": "{_MARK}"}}'
             stand_in["tool_calls"] = [
                 {**call, "function": {**call["function"], "arguments": arguments}} for call in calls
             ]
-        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *added], tools)
-        return self._encode(text.partition(_MARK)[2] + prefill)
+        text = self._format.render([{"role": "user", "content": "?"}, stand_in, *added], tools, prefill)
+        return self._encode(text.partition(_MARK)[2])
 
     def reply(self, request: Request, prompt: list[int], sampled: Sampled, limit: int) -> Reply:
         ended = sampled.ids[-1] in self.end_ids
         # Special tokens stay, since some are tags such as <think>. Decoding after the prompt's last
         # tokens keeps a leading space, which some tokenizers drop at the start of a text.
-        lead = prompt[-4:]
+        prefill = request.prefill or ""
+        lead = prompt[-_CUE - len(prefill.encode()) :]
         whole = self._tokenizer.decode(lead + (sampled.ids[:-1] if ended else sampled.ids))
-        text = whole[len(self._tokenizer.decode(lead)) :]
+        cue = self._tokenizer.decode(lead)
+        text = whole[len(cue) :]
         for stop in self._stop:
             text, found, _ = text.partition(stop)
             ended = ended or bool(found)
-        message = read_reply((request.prefill or "") + text, request.tools, count_turns(request.messages))
+        turn = count_turns(request.messages)
+        message = self._format.replies.read(cue.removesuffix(prefill), prefill + text, request.tools, turn)
         cut = sampled.finish_reason == "length" if sampled.finish_reason else len(sampled.ids) >= limit
         reason = "length" if cut and not ended else "tool_calls" if "tool_calls" in message else "stop"
         return Reply(message, reason, Usage(len(prompt), len(sampled.ids)), sampled.ids, sampled.logprobs)
@@ -100,33 +108,46 @@ class Codec:
         return ids
 
 
-class TokenRecorder(Policy):
-    """Plays one episode. `mask` is 1 on the sampled ones of `completion_ids`, which alone have `logprobs`."""
+@dataclass(slots=True)
+class Row:
+    """Ids that the model saw in one piece. `mask` is 1 on the sampled ones, which alone have `logprobs`."""
 
-    def __init__(self, codec: Codec, generate: Generate, max_tokens: int, max_length: int) -> None:
+    prompt_ids: list[int]
+    completion_ids: list[int] = field(default_factory=list)
+    mask: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    def add(self, shown: list[int], sampled: Sampled) -> None:
+        self.completion_ids += shown + sampled.ids
+        self.mask += [0] * len(shown) + [1] * len(sampled.ids)
+        self.logprobs += [0.0] * len(shown) + sampled.logprobs
+
+
+class TokenRecorder(Policy):
+    """Plays one episode. A new row starts where a call does not extend the one before, unless `one_row`."""
+
+    def __init__(
+        self, codec: Codec, generate: Generate, max_tokens: int, max_length: int, one_row: bool = False
+    ) -> None:
         super().__init__()
-        self.prompt_ids: list[int] = []
-        self.completion_ids: list[int] = []
-        self.mask: list[int] = []
-        self.logprobs: list[float] = []
-        self._codec, self._generate = codec, generate
+        self.rows: list[Row] = []
+        self._codec, self._generate, self._one_row = codec, generate, one_row
         self._max_tokens, self._max_length = max_tokens, max_length
         self._seen: list[Message] = []
         self._tools: Tools | None = None
 
     async def act(self, request: Request) -> Reply:
-        if request.is_window:
-            raise UsageError(WINDOWED)
-        if self._seen and request.tools != self._tools:
-            raise UsageError(_NEW_TOOLS)
-        self._tools = request.tools
-        shown: list[int] = []
-        if self._seen:
-            added = request.messages[len(self._seen) :]
-            shown = self._codec.between(self._seen[-1], self.completion_ids[-1], added, request)
+        seen, has_new_tools = self._seen, bool(self._seen) and request.tools != self._tools
+        if self._one_row and (request.is_window or has_new_tools):
+            raise UsageError(WINDOWED if request.is_window else _NEW_TOOLS)
+        if extends := seen and not has_new_tools and request.messages[: len(seen)] == seen:
+            row = self.rows[-1]
+            shown = self._codec.between(
+                seen[-1], row.completion_ids[-1], request.messages[len(seen) :], request
+            )
         else:
-            self.prompt_ids = self._codec.opening(request)
-        prompt = self.prompt_ids + self.completion_ids + shown
+            row, shown = Row(self._codec.opening(request)), []
+        prompt = row.prompt_ids + row.completion_ids + shown
         limit = min(self._max_tokens, self._max_length - len(prompt))
         if limit < 1:
             raise ContextOverflow(
@@ -137,11 +158,10 @@ class TokenRecorder(Policy):
             raise ValueError(
                 f"The model gave {len(sampled.ids)} tokens and {len(sampled.logprobs)} log-probabilities."
             )
-        self.completion_ids += shown + sampled.ids
-        self.mask += [0] * len(shown) + [1] * len(sampled.ids)
-        self.logprobs += [0.0] * len(shown) + sampled.logprobs
+        row.add(shown, sampled)
+        self.rows += [] if extends else [row]
         reply = self._codec.reply(request, prompt, sampled, limit)
-        self._seen = [*request.messages, reply.message]
+        self._seen, self._tools = [*request.messages, reply.message], request.tools
         return reply
 
 
@@ -150,7 +170,7 @@ class StatelessPolicy(Policy):
 
     def __init__(self, codec: Codec, generate: Generate, max_tokens: int, max_length: int) -> None:
         super().__init__()
-        self._new_tape = partial(TokenRecorder, codec, generate, max_tokens, max_length)
+        self._new_recorder = partial(TokenRecorder, codec, generate, max_tokens, max_length)
 
     async def act(self, request: Request) -> Reply:
-        return await self._new_tape().act(replace(request, is_window=False))
+        return await self._new_recorder().act(request)

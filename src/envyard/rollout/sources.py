@@ -1,7 +1,7 @@
 """Which task a run's n-th group plays: the split's n-th, or the curriculum's n-th draw."""
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -105,7 +105,11 @@ class Adaptive(InOrder):
         """After a kill the state is older than the results, so they are all reported again."""
         if (folder / _STATE).exists():
             self._curriculum.load_state(folder / _STATE)
-        for rollout in saved:
+        self.replay(saved)
+
+    def replay(self, played: Iterable[Rollout]) -> None:
+        """Observe rollouts whose tasks were drawn elsewhere, perhaps at other levels than today's."""
+        for rollout in played:
             if "difficulty" in rollout.tags:
                 self._played_at[rollout.example_id] = int(rollout.tags["difficulty"])
             self.observe(rollout)
@@ -120,12 +124,15 @@ class Adaptive(InOrder):
 class Shuffled(Adaptive):
     """For training: each pass over a finite split is in an order of its own."""
 
+    _again: Iterator[Draw] = iter(())
+
     def draw(self, count: int) -> list[int]:
-        """The numbers of the next tasks."""
-        return [self._curriculum.draw().number for _ in range(count)]
+        """The numbers of the next tasks: first any that were unfinished when the state was saved."""
+        return [(next(self._again, None) or self._curriculum.draw()).number for _ in range(count)]
 
     def load(self, folder: Path) -> None:
         self._curriculum.load_state(folder / _STATE)
+        self._again = iter(self._curriculum.unfinished)
 
     def _position(self, draw: Draw, size: int) -> int:
         passes, index = divmod(draw.index, size)

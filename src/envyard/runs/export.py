@@ -98,4 +98,6 @@ def _for_training(message: Message, reasoning: bool) -> Message:
         message["content"] = text if spoken == text else spoken.lstrip()
     elif thought:
         message["content"] = f"<think>\n{thought}\n</think>\n\n{text}"
+    elif "</think>" in text and "<think>" not in text.partition("</think>")[0]:  # its prompt had opened it
+        message["content"] = f"<think>\n{text}"
     return message

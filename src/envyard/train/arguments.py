@@ -5,13 +5,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import trl
 from peft import LoraConfig
-from trl import GRPOConfig
 
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.text import log
-from envyard.policies.pretrained import best_device
+from envyard.policies.pretrained import best_device, runs_in_bf16
 from envyard.train.config import Config
+from envyard.train.engines import check_sampling
 
 _OURS = {  # fields of GRPOConfig, and what sets them instead
     "output_dir": "-o",
@@ -37,59 +38,106 @@ _OURS = {  # fields of GRPOConfig, and what sets them instead
 
 def grpo_fields(config: Config, processes: int, on_gpu: bool) -> dict[str, Any]:
     """DAPO's loss and clipping, with a constant learning rate, so that a run can be made longer."""
-    known = {field.name for field in dataclasses.fields(GRPOConfig)}
+    known = {field.name for field in dataclasses.fields(_kind_of(config))}
     for key in config.trl:
         if key in _OURS:
             raise UsageError(f'"{key}" cannot be set in [trl]. Use {_OURS[key]}.')
     refuse_unknown(config.trl, known, "There is no key in [trl] called")
-    each, rest = divmod(config.tasks_per_step * config.group_size, processes)
-    if rest:
-        raise UsageError(f"tasks_per_step times group_size must be a multiple of the {processes} processes.")
-    micro = max(size for size in range(1, config.micro_batch_size + 1) if each % size == 0)
     usual_rate = 1e-4 if config.lora_rank else 1e-6
-    vllm = config.vllm if config.vllm != "auto" else "colocate" if on_gpu and find_spec("vllm") else "off"
-    return {
+    # transformers renamed it in 5.23, and vLLM may need an older one.
+    checkpointing = (
+        "activation_checkpointing" if "activation_checkpointing" in known else "gradient_checkpointing"
+    )
+    shared = {
         "max_steps": config.steps,
         "seed": config.seed,
         "num_generations": config.group_size,
-        "per_device_train_batch_size": micro,
-        "gradient_accumulation_steps": each // micro,
         "max_completion_length": config.max_tokens,
         "temperature": config.temperature,
         "learning_rate": usual_rate if config.learning_rate is None else config.learning_rate,
         "lr_scheduler_type": "constant_with_warmup",
-        "loss_type": "dapo",
         "epsilon_high": 0.28,
         "bf16": on_gpu,
-        "activation_checkpointing": on_gpu,
-        "disable_dropout": True,  # or the model in training would not be the one that was sampled
-        "use_vllm": vllm != "off",
-        "vllm_mode": "server" if vllm == "server" else "colocate",
-        "vllm_server_host": "127.0.0.1",
-        "vllm_max_model_length": config.max_length,
+        checkpointing: on_gpu,
         "save_steps": config.save_every,
         "logging_steps": 1,
         "report_to": "none",
         "disable_tqdm": True,
         "dataloader_pin_memory": False,
-    } | config.trl
+    }
+    own = _async_fields(config) if config.mode == "async" else _sync_fields(config, processes, on_gpu)
+    return shared | own | config.trl
+
+
+def _sync_fields(config: Config, processes: int, on_gpu: bool) -> dict[str, Any]:
+    each, rest = divmod(config.tasks_per_step * config.group_size, processes)
+    if rest:
+        raise UsageError(f"tasks_per_step times group_size must be a multiple of the {processes} processes.")
+    most = config.micro_batch_size or (2 if on_gpu else max(config.group_size, 1024 // config.max_tokens))
+    micro = max(size for size in range(1, min(most, each) + 1) if each % size == 0)
+    vllm = config.vllm if config.vllm != "auto" else "colocate" if on_gpu and find_spec("vllm") else "off"
+    return {
+        "per_device_train_batch_size": micro,
+        "gradient_accumulation_steps": each // micro,
+        "loss_type": "dapo",
+        "disable_dropout": True,  # or the model in training would not be the one that was sampled
+        "use_vllm": vllm != "off",
+        "vllm_mode": "server" if vllm == "server" else "colocate",
+        "vllm_server_host": "127.0.0.1",
+        "vllm_max_model_length": config.max_length,
+        # By whole sequences, bfloat16's noise would shrink the weight of long rollouts.
+        "vllm_importance_sampling_mode": "token_truncate",
+    }
+
+
+def _async_fields(config: Config) -> dict[str, Any]:
+    refused = {
+        f'vllm = "{config.vllm}"': config.vllm not in ("auto", "server"),
+        "resample_metric": config.resample_metric,
+        "score_centering": config.trl.get("score_centering"),
+    }
+    if name := next((name for name, is_given in refused.items() if is_given), None):
+        raise UsageError(f'{name} cannot be used with mode = "async".')
+    return {
+        "gradient_accumulation_steps": config.tasks_per_step,
+        "max_concurrent_rollouts": config.concurrency,
+        "token_budget": config.max_length,
+        "score_centering": False,
+        "vllm_server_base_url": "http://127.0.0.1:8000",
+    }
+
+
+def _kind_of(config: Config) -> Any:
+    return trl.AsyncGRPOConfig if config.mode == "async" else trl.GRPOConfig
 
 
 def grpo_config(config: Config, folder: Path, processes: int) -> Any:
     on_gpu = best_device() == "cuda" and not config.trl.get("use_cpu")
     fields = grpo_fields(config, processes, on_gpu)
-    if fields["use_vllm"] and not find_spec("vllm"):
-        raise UsageError(f'vllm = "{config.vllm}" needs vLLM. Install "trl[vllm]", or set vllm = "off".')
-    if on_gpu and config.vllm == "auto" and not fields["use_vllm"]:
+    if fields.get("use_vllm") and not find_spec("vllm"):
+        raise UsageError(f'vllm = "{config.vllm}" needs vLLM. Install envyard[vllm], or set vllm = "off".')
+    if on_gpu and config.vllm == "auto" and fields.get("use_vllm") is False:
         log.warning("vLLM is not installed, so rollouts come from transformers, which is much slower.")
+    if best_device() == "cpu" and "bf16" not in config.trl:
+        fields["bf16"] = runs_in_bf16(config.model)
     try:
-        return GRPOConfig(**{"output_dir": str(folder), "use_cpu": best_device() == "cpu"} | fields)
+        args = _kind_of(config)(**{"output_dir": str(folder), "use_cpu": best_device() == "cpu"} | fields)
     except (ValueError, TypeError) as error:
         raise UsageError(f"TRL refuses the settings: {error}") from None
+    check_sampling(args)
+    return args
 
 
-def lora_config(config: Config) -> Any:
+def lora_config(config: Config, is_multimodal: bool) -> Any:
     if not config.lora_rank:
         return None
     rank = config.lora_rank
-    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    return LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        exclude_modules=r".*\b(visual|vision_\w+|audio_\w+|embed_vision|embed_audio|multi_modal_projector)\b.*"
+        if is_multimodal
+        else None,
+        task_type="CAUSAL_LM",
+    )

@@ -53,10 +53,11 @@ class RolloutConfig(Struct, frozen=True, kw_only=True):
 
 class Config(RolloutConfig, frozen=True, kw_only=True):
     model: str
+    mode: Literal["sync", "async"] = "sync"
     steps: Count = 100
     tasks_per_step: Count = 4
     group_size: Annotated[int, Meta(ge=2)] = 8
-    micro_batch_size: Count = 2
+    micro_batch_size: Count | None = None
     max_tokens: Count = 512
     temperature: Annotated[float, Meta(gt=0)] = 1.0
     lora_rank: Whole = 8  # 0 trains all the weights
@@ -66,7 +67,7 @@ class Config(RolloutConfig, frozen=True, kw_only=True):
     keep_checkpoints: Count = 2
     sample_every: Whole = 10
     eval: HeldOut = HeldOut()
-    trl: dict[str, Any] = {}  # any other field of GRPOConfig
+    trl: dict[str, Any] = {}  # any other field of GRPOConfig, or of AsyncGRPOConfig
 
 
 def make_config(source: str, flags: dict[str, Any]) -> Config:

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
-from accelerate.utils import gather_object, is_peft_model
+import aiohttp
+from accelerate.utils import broadcast_object_list, gather_object, is_peft_model
 from trl.distributed import DistributedBackend
 from trl.models import unwrap_model_for_generation
 
+from envyard.core.errors import InfraError, UsageError
 from envyard.policies.sampler import Sampler, Sequence
 from envyard.policies.tokens import Sampled
+from envyard.rollout.blocking import together, wait_for
+
+_MOST_PROMPTS = 1024  # that a vLLM server takes in one request
 
 
 class Ask(NamedTuple):
@@ -30,7 +35,7 @@ class Sampling(NamedTuple):
     @classmethod
     def of(cls, args: Any) -> "Sampling":
         """The sampling settings of a `GRPOConfig`."""
-        others = (args.top_p, args.top_k or 0, args.min_p or 0.0, args.repetition_penalty)
+        others = (args.top_p, args.top_k or 0, args.min_p or 0.0, getattr(args, "repetition_penalty", 1.0))
         return cls(args.max_completion_length, args.temperature, *others)
 
 
@@ -40,7 +45,56 @@ class Engine(Protocol):
 
 
 def engine_of(trainer: Any, sampling: Sampling, end_ids: set[int]) -> AbstractContextManager[Engine]:
+    if hasattr(trainer, "vllm_client"):
+        return _server(trainer, sampling, end_ids)
     return (_vllm if trainer.use_vllm else _transformers)(trainer, sampling, end_ids)
+
+
+def check_sampling(args: Any) -> None:
+    """vLLM's log-probabilities are of the filtered distribution, and TRL's would be of the whole."""
+    filters = {"top_k": (args.top_k or 0) > 0, "top_p": args.top_p < 1, "min_p": bool(args.min_p)}
+    if getattr(args, "use_vllm", True) and (name := next((name for name, on in filters.items() if on), None)):
+        raise UsageError(
+            f"With vLLM, {name} cannot be used in training, as it spoils the importance ratios. "
+            "Leave it out; [eval] may have its own top_k and top_p."
+        )
+
+
+async def complete(
+    session: Any, url: str, model: str, version: int, ask: Ask, sampling: Sampling, end_ids: set[int]
+) -> Sampled:
+    """One reply from a vLLM server, in an aiohttp session. `version` counts the times it was sent weights."""
+    body = sampling._asdict() | {
+        "model": model,
+        "prompt": ask.prompt,
+        "max_tokens": ask.limit,
+        "seed": ask.seed,
+        "cache_salt": f"v{version}",
+    }
+    body |= {"logprobs": 0, "return_token_ids": True, "stop_token_ids": sorted(end_ids)}
+    async with session.post(f"{url.rstrip('/')}/v1/completions", json=body) as response:
+        if response.status != 200:
+            raise InfraError(f"vLLM answered {response.status}: {(await response.text())[:500]}")
+        [choice] = (await response.json())["choices"]
+    if choice["finish_reason"] not in ("stop", "length"):
+        raise InfraError(f"vLLM ended a reply with {choice['finish_reason']!r}.")
+    return Sampled(choice["token_ids"], choice["logprobs"]["token_logprobs"], choice["finish_reason"])
+
+
+@contextmanager
+def _server(trainer: Any, sampling: Sampling, end_ids: set[int]) -> Iterator[Engine]:
+    """The server of asynchronous training, with the weights that it was last sent."""
+    url, timeout = trainer.args.vllm_server_base_url, aiohttp.ClientTimeout(trainer.args.vllm_server_timeout)
+    version = broadcast_object_list([trainer.model_version])[0]
+    model = f"{trainer._lora_name}-v{version}" if trainer._lora_sync else trainer.model.config._name_or_path
+
+    async def generate(asks: list[Ask]) -> list[Sampled]:
+        async with aiohttp.ClientSession(timeout=timeout) as session:
+            return await together(
+                complete(session, url, model, version, ask, sampling, end_ids) for ask in asks
+            )
+
+    yield lambda asks: wait_for(generate(asks))
 
 
 @contextmanager
@@ -75,18 +129,29 @@ def _vllm(trainer: Any, sampling: Sampling, end_ids: set[int]) -> Iterator[Engin
     vllm = trainer.vllm_generation
 
     def generate(asks: list[Ask]) -> list[Sampled]:
-        # A call has one limit, and a server refuses one that could overrun the context. Halving the
-        # limit until it fits keeps the calls few.
-        limits = [_halved(sampling.max_tokens, ask.limit) for ask in asks]
-        sampled: dict[int, Sampled] = {}
-        for limit in sorted(set(gather_object(limits))):
-            chosen = [at for at, own in enumerate(limits) if own == limit]
-            vllm.max_completion_length = limit
-            _, ids, logprobs, *_ = vllm.generate([asks[at].prompt for at in chosen], None, 1)
+        # A call has one limit, and a server refuses one that could overrun the context. So all get the
+        # least, and those that reach it go on in the next call.
+        sampled = [Sampled([], []) for _ in asks]
+        while True:
+            rooms = {
+                at: asks[at].limit - len(ids)
+                for at, (ids, _, _) in enumerate(sampled)
+                if len(ids) < asks[at].limit and end_ids.isdisjoint(ids[-1:])
+            }
+            chosen = sorted(rooms, key=rooms.__getitem__)[
+                -(_MOST_PROMPTS // trainer.accelerator.num_processes) :
+            ]
+            if not (limits := gather_object([rooms[at] for at in chosen[:1]])):
+                return sampled
+            vllm.max_completion_length = min(limits)
+            _, ids, logprobs, *_ = vllm.generate(
+                [asks[at].prompt + sampled[at].ids for at in chosen], None, 1
+            )
             for at, tokens, chances in zip(chosen, ids, logprobs, strict=True):
-                own = [float("nan") if first is None else first for first, *_ in chances]
-                sampled[at] = Sampled(list(tokens), own, "length" if len(tokens) >= limit else "stop")
-        return [sampled[at] for at in range(len(asks))]
+                sampled[at].ids.extend(tokens)
+                sampled[at].logprobs.extend(float("nan") if first is None else first for first, *_ in chances)
+                if len(tokens) < min(limits):  # it stopped, for a reason of vLLM's own
+                    asks[at] = asks[at]._replace(limit=0)
 
     if trainer._last_loaded_step != trainer.state.global_step:  # TRL does this before training rollouts only
         vllm.sync_weights()
@@ -100,9 +165,3 @@ def _vllm(trainer: Any, sampling: Sampling, end_ids: set[int]) -> Iterator[Engin
         yield generate
     finally:
         vars(vllm).update(before)
-
-
-def _halved(most: int, room: int) -> int:
-    while most > room:
-        most //= 2
-    return most

@@ -3,29 +3,42 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
+from typing import NamedTuple
 
 from envyard.core.description import Description
 from envyard.core.errors import UsageError, suggest
+from envyard.core.text import log
 from envyard.core.types import Rollout, value_of
-from envyard.train.training_env import Row
+from envyard.policies.tokens import Row
+from envyard.runs.secrets import Secrets
 
-Rows = list[Row]
+_FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
 
 
-def is_flat(group: Rows, metric: str | None) -> bool:
+class Played(NamedTuple):
+    """A rollout, with its tokens if it was played for training."""
+
+    rollout: Rollout
+    rows: list[Row] = []
+
+
+PlayedGroup = list[Played]
+
+
+def is_flat(group: PlayedGroup, metric: str | None) -> bool:
     """Whether its scored rollouts are all equal, so that none has an advantage."""
-    return len({value_of(row.rollout, metric) for row in group} - {None}) < 2
+    return len({value_of(each.rollout, metric) for each in group} - {None}) < 2
 
 
 def fill(
-    play: Callable[[int], list[Rows]], wanted: int, resamples: int, metric: str | None
-) -> tuple[list[Rows], list[Rows]]:
+    play: Callable[[int], list[PlayedGroup]], wanted: int, resamples: int, metric: str | None
+) -> tuple[list[PlayedGroup], list[PlayedGroup]]:
     """DAPO's dynamic sampling, bounded: the step's groups, and all that were played.
 
     When the rounds run out, flat groups make up the number, those with the fewest errors first.
     """
-    played: list[Rows] = []
-    useful: list[Rows] = []
+    played: list[PlayedGroup] = []
+    useful: list[PlayedGroup] = []
     for _ in range(1 + resamples):
         played += play(wanted - len(useful))
         _check_metric(played, metric)
@@ -33,19 +46,19 @@ def fill(
         if len(useful) == wanted:
             break
     flat = (group for group in played if is_flat(group, metric))
-    spare = sorted(flat, key=lambda group: sum(row.rollout.reward is None for row in group))
+    spare = sorted(flat, key=lambda group: sum(each.rollout.reward is None for each in group))
     return (useful + spare)[:wanted], played
 
 
-def _check_metric(groups: list[Rows], metric: str | None) -> None:
+def _check_metric(groups: list[PlayedGroup], metric: str | None) -> None:
     scored = [rollout for rollout in rollouts_of(groups) if rollout.reward is not None]
     known = {name for rollout in scored for name in rollout.metrics}
     if metric and scored and metric not in known:
         raise UsageError(f'No rollout has the resample_metric "{metric}". {suggest(metric, known)}')
 
 
-def rollouts_of(groups: Iterable[Rows]) -> list[Rollout]:
-    return [row.rollout for group in groups for row in group]
+def rollouts_of(groups: Iterable[PlayedGroup]) -> list[Rollout]:
+    return [each.rollout for group in groups for each in group]
 
 
 def is_overlong(rollout: Rollout) -> bool:
@@ -53,7 +66,7 @@ def is_overlong(rollout: Rollout) -> bool:
     return cut or rollout.stop_condition == "context_overflow"
 
 
-def measure(played: list[Rows], metric: str | None, about: Description) -> dict[str, float]:
+def measure(played: list[PlayedGroup], metric: str | None, about: Description) -> dict[str, float]:
     """Means over everything that was played. TRL's own `reward` is of the chosen groups alone."""
     values: defaultdict[str, list[float]] = defaultdict(list)
     for rollout in rollouts_of(played):
@@ -66,3 +79,38 @@ def measure(played: list[Rows], metric: str | None, about: Description) -> dict[
     counts = {"groups": len(played), "flat_groups": sum(is_flat(group, metric) for group in played)}
     means = {name: fmean(each) for name, each in values.items() if each}
     return {f"played/{name}": float(value) for name, value in (counts | means).items()}
+
+
+def is_trained_on(rollout: Rollout, mask_overlong: bool) -> bool:
+    return rollout.reward is not None and not (mask_overlong and is_overlong(rollout))
+
+
+class Watch:
+    """Warns of errors and of steps with nothing to learn from, and stops a run in which nothing is scored."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._flat_steps = self._failed_steps = 0
+
+    def check(self, chosen: list[PlayedGroup], played: list[PlayedGroup], step: int) -> None:
+        rollouts = rollouts_of(played)
+        errors = [rollout.error for rollout in rollouts if rollout.error]
+        first = errors and self._secrets.hide(str(errors[0]))[:300]
+        self._failed_steps = self._failed_steps + 1 if len(errors) == len(rollouts) else 0
+        if self._failed_steps == _FAILED_STEPS:
+            raise UsageError(
+                f"No rollout has been scored for {_FAILED_STEPS} steps. The first error: {first}"
+            )
+        if errors:
+            log.warning(
+                "Step %d: %d of %d rollouts have an error. %s", step, len(errors), len(rollouts), first
+            )
+        self._flat_steps = self._flat_steps + 1 if all(is_flat(group, None) for group in chosen) else 0
+        if self._flat_steps.bit_count() == 1 and not self._failed_steps:  # at 1, 2, 4, 8 ... in a row
+            log.warning(
+                "Step %d: every group is flat (its rollouts have equal rewards), so there is nothing to "
+                "learn from. Such steps in a row: %d. Unless the tasks are mastered, try easier ones, larger "
+                "groups, more tokens or a shaped reward.",
+                step,
+                self._flat_steps,
+            )

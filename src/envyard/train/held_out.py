@@ -45,7 +45,7 @@ def evaluate(
     )
     if path is None:
         return {}
-    groups = [[row.rollout for row in group] for group in played]
+    groups = [[each.rollout for each in group] for group in played]
     fields = {
         "sampling_args": sampling,
         "difficulty": own.difficulty,

@@ -15,8 +15,8 @@ from envyard.rollout.group import Group
 from envyard.rollout.sources import InOrder
 from envyard.train.config import RolloutConfig
 from envyard.train.engines import Sampling, engine_of
+from envyard.train.groups import Played, PlayedGroup
 from envyard.train.lockstep import Lockstep
-from envyard.train.training_env import Row
 
 _say_once = cache(log.warning)
 
@@ -29,30 +29,31 @@ class ModelPlayer:
         self._codec = Codec(
             trainer.processing_class, args.chat_template_kwargs, trainer.eos_token_ids, say=_say_once
         )
-        in_vllm = args.use_vllm and args.vllm_max_model_length
+        in_vllm = getattr(args, "use_vllm", False) and args.vllm_max_model_length
         limits = config.max_length, context_length(trainer.model), in_vllm
         self._max_length = min(filter(None, limits))
 
     def play(
         self, source: InOrder, numbers: Sequence[int], size: int, sampling: Sampling, exact: bool
-    ) -> list[list[Row]]:
+    ) -> list[PlayedGroup]:
         """Play one group of `size` rollouts for each of the source's numbered tasks, and give them in order.
 
-        Every process calls this together, and plays a share. An `exact` episode is one row of tokens.
+        Every process calls this together, and plays a share. `exact` episodes keep their tokens.
         """
         accelerator = self._trainer.accelerator
         rank, processes = accelerator.process_index, accelerator.num_processes
         tasks = [wait_for(together(map(source.task_or_failure, numbers))) if rank == 0 else None]
         mine = list(zip(numbers, broadcast_object_list(tasks)[0], strict=True))[rank::processes]
 
-        async def play_group(number: int, task: Task | Failure) -> list[Row]:
+        async def play_group(number: int, task: Task | Failure) -> PlayedGroup:
             kind = TokenRecorder if exact else StatelessPolicy
             policies = [
                 kind(self._codec, lockstep.generate, sampling.max_tokens, self._max_length)
                 for _ in range(size)
             ]
             group = Group(source.handle, task, size, number, self._seed, lockstep.episode)
-            return list(map(Row.of, await group.play_all(policies), policies))
+            rows = [policy.rows if isinstance(policy, TokenRecorder) else [] for policy in policies]
+            return list(map(Played, await group.play_all(policies), rows))
 
         with engine_of(self._trainer, sampling, self._codec.end_ids) as engine:
             lockstep = Lockstep(engine, self._concurrency)

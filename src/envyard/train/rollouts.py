@@ -8,26 +8,30 @@ from typing import Any
 from datasets import Dataset
 
 from envyard.core.errors import UsageError
-from envyard.core.text import log
 from envyard.core.types import Rollout
+from envyard.policies.tokens import Row
+from envyard.rollout.settings import EnvSpec
 from envyard.rollout.sources import Shuffled
 from envyard.train.config import RolloutConfig
-from envyard.train.engines import Sampling
-from envyard.train.groups import Rows, fill, is_flat, is_overlong, measure, rollouts_of
+from envyard.train.engines import Sampling, check_sampling
+from envyard.train.groups import PlayedGroup, Watch, fill, is_trained_on, measure, rollouts_of
+from envyard.train.packing import Packed, joined
 from envyard.train.player import ModelPlayer
-from envyard.train.training_env import Row, TrainingEnv
-
-_FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
+from envyard.train.training_env import TrainingEnv
+from envyard.workers.handle import Handle
 
 
 def open_training(config: RolloutConfig) -> TrainingEnv:
-    training_env = TrainingEnv(config, config.env, config.env_args, config.split, count=1)
-    try:
-        training_env.refuse_windows()
-    except BaseException:
-        training_env.close()
-        raise
-    return training_env
+    return TrainingEnv(config, config.env, config.env_args, config.split, count=1)
+
+
+def source_of(handle: Handle, spec: EnvSpec, config: RolloutConfig) -> Shuffled:
+    return Shuffled(handle, config.split, None, spec.env_id, config.seed, rule=config.curriculum)
+
+
+def step_counter() -> Any:
+    """TRL counts its batches off a dataset. The tasks themselves come from the curriculum."""
+    return Dataset.from_dict({"prompt": [""] * 2**16})
 
 
 class RolloutFunction:
@@ -35,31 +39,26 @@ class RolloutFunction:
 
     def __init__(self, training_env: TrainingEnv, config: RolloutConfig) -> None:
         self._env, self._config = training_env, config
-        self._source = Shuffled(
-            training_env.handle,
-            training_env.split,
-            None,
-            training_env.spec.env_id,
-            config.seed,
-            rule=config.curriculum,
-        )
+        self._source = source_of(training_env.handle, training_env.spec, config)
+        self._watch = Watch(training_env.secrets)
         self.groups: list[list[Rollout]] = []
-        # TRL counts its batches off a dataset. The tasks themselves come from the curriculum.
-        self.dataset = Dataset.from_dict({"prompt": [""] * 2**16})
-        self._player: ModelPlayer | None = None
+        self.dataset = step_counter()
+        self._trainer: Any = None
         self._metrics: dict[str, float] = {}
-        self._flat_steps = self._failed_steps = 0
 
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, Any]:
         """One row for each of the prompts, whose text is ignored."""
         if not trainer.model.training:
             raise UsageError("Rollouts plays training steps only. Give the trainer no eval_dataset.")
         config, args, began = self._config, trainer.args, perf_counter()
-        player = self._player = self._player or ModelPlayer(trainer, config)
+        if trainer is not self._trainer:
+            check_sampling(args)
+            self._trainer, self._player, self._packed = trainer, ModelPlayer(trainer, config), Packed(trainer)
+        player = self._player
         self._source.group_size = args.num_generations
         sampling, generated = Sampling.of(args), player.seconds
 
-        def play(count: int) -> list[Rows]:
+        def play(count: int) -> list[PlayedGroup]:
             groups = player.play(
                 self._source, self._source.draw(count), args.num_generations, sampling, exact=True
             )
@@ -69,11 +68,15 @@ class RolloutFunction:
 
         wanted = len(prompts) * trainer.accelerator.num_processes // args.num_generations
         chosen, played = fill(play, wanted, config.max_resamples, config.resample_metric)
-        self._warn(chosen, played, trainer.state.global_step + 1)
-        self.groups = [[row.rollout for row in group] for group in chosen]
-        start = trainer.accelerator.process_index * len(prompts)
-        rows = [row for group in chosen for row in group][start : start + len(prompts)]
-        rows = [self._for_training(row, trainer.processing_class.pad_token_id) for row in rows]
+        self._watch.check(chosen, played, trainer.state.global_step + 1)
+        self.groups = [[each.rollout for each in group] for group in chosen]
+        start, pad = trainer.accelerator.process_index * len(prompts), trainer.processing_class.pad_token_id
+        mine = [each for group in chosen for each in group][start : start + len(prompts)]
+        # TRL needs a row for every rollout, so one that is to get no gradient has a mask of zeros.
+        idle = [Row([pad], [pad], [0], [0.0])]
+        tokens = [rows if rows and is_trained_on(each, config.mask_overlong) else idle for each, rows in mine]
+        self._packed.expect(tokens)
+        rows = list(map(joined, tokens))
         generating = player.seconds - generated
         self._metrics = {
             **measure(played, config.resample_metric, self._env.handle.description),
@@ -86,7 +89,7 @@ class RolloutFunction:
             "completion_ids": [row.completion_ids for row in rows],
             "logprobs": [row.logprobs for row in rows],
             "env_mask": [row.mask for row in rows],
-            "env_reward": [row.rollout.reward for row in rows],
+            "env_reward": [each.rollout.reward for each in mine],
         }
 
     def reward(self, env_reward: list[float | None], log_metric: Any, **_: Any) -> list[float | None]:
@@ -94,35 +97,6 @@ class RolloutFunction:
         for name, value in self._metrics.items():
             log_metric(name, value)
         return env_reward
-
-    def _for_training(self, row: Row, pad: int) -> Row:
-        """TRL needs a row for every rollout, so one that is to get no gradient has a mask of zeros."""
-        if row.rollout.reward is None or (self._config.mask_overlong and is_overlong(row.rollout)):
-            return Row(row.rollout, [pad], [pad], [0], [0.0])
-        return row
-
-    def _warn(self, chosen: list[Rows], played: list[Rows], step: int) -> None:
-        rollouts = rollouts_of(played)
-        errors = [rollout.error for rollout in rollouts if rollout.error]
-        first = errors and self._env.secrets.hide(str(errors[0]))[:300]
-        self._failed_steps = self._failed_steps + 1 if len(errors) == len(rollouts) else 0
-        if self._failed_steps == _FAILED_STEPS:
-            raise UsageError(
-                f"No rollout has been scored for {_FAILED_STEPS} steps. The first error: {first}"
-            )
-        if errors:
-            log.warning(
-                "Step %d: %d of %d rollouts have an error. %s", step, len(errors), len(rollouts), first
-            )
-        self._flat_steps = self._flat_steps + 1 if all(is_flat(group, None) for group in chosen) else 0
-        if self._flat_steps.bit_count() == 1 and not self._failed_steps:  # at 1, 2, 4, 8 ... in a row
-            log.warning(
-                "Step %d: every group is flat (its rollouts have equal rewards), so there is nothing to "
-                "learn from. Such steps in a row: %d. Unless the tasks are mastered, try easier ones, larger "
-                "groups, more tokens or a shaped reward.",
-                step,
-                self._flat_steps,
-            )
 
     def save_state(self, folder: str | os.PathLike[str]) -> None:
         """Store the sampler's place and the curriculum's levels, in a checkpoint's folder."""

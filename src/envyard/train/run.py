@@ -81,24 +81,24 @@ def _train(training: Training, folder: TrainingFolder) -> None:
     _import_trl()
     from envyard.train.arguments import grpo_config
     from envyard.train.held_out import open_held_out, warn_of_overlap
-    from envyard.train.rollouts import RolloutFunction, open_training
-    from envyard.train.trainer import Trainer
+    from envyard.train.rollouts import open_training
 
     config = training.config
     args = grpo_config(config, folder.path, _processes())
     with ExitStack() as stack:
         training_env = stack.enter_context(closing(open_training(config)))
-        rollouts = RolloutFunction(training_env, config)
         held_out = stack.enter_context(closing(open_held_out(config))) if config.eval.every else None
         if held_out:
             warn_of_overlap(training_env, held_out)
         log.info("Loading %s", config.model)
         try:
-            trainer = Trainer(config, args, rollouts, training_env, held_out, folder)
+            trainer = _trainer_for(config)(config, args, training_env, held_out, folder)
         except UsageError:
             raise
-        except (ValueError, ImportError, OSError, RuntimeError) as error:
-            raise UsageError(f"TRL cannot start: {type(error).__name__}: {error}") from error
+        except (ValueError, ImportError, OSError, RuntimeError, AssertionError) as error:
+            hint = " In the config, max_model_len is max_length." * ("max_model_len" in str(error))
+            hint += ' TRL needs a GPU for mode = "async".' * (config.mode == "async" and "CUDA" in str(error))
+            raise UsageError(f"TRL cannot start: {type(error).__name__}: {error}{hint}") from error
         if trainer.is_world_process_zero():
             stack.enter_context(folder.writing(training))
             for each in filter(None, (training_env, held_out)):
@@ -106,16 +106,26 @@ def _train(training: Training, folder: TrainingFolder) -> None:
         trainer.accelerator.wait_for_everyone()
         log.info("Training in %s", folder.path)
         try:
-            _fit(trainer, rollouts, folder)
+            _fit(trainer, folder)
         except BaseException:
             log.warning("%s", how_to_resume("train", folder.path))
             raise
 
 
-def _fit(trainer: Any, rollouts: Any, folder: TrainingFolder) -> None:
+def _trainer_for(config: Config) -> Any:
+    if config.mode == "async":
+        from envyard.train.asynchronous import AsyncTrainer
+
+        return AsyncTrainer
+    from envyard.train.trainer import Trainer
+
+    return Trainer
+
+
+def _fit(trainer: Any, folder: TrainingFolder) -> None:
     if done := folder.last_step():
         log.info("Going on from step %d", done)
-        rollouts.load_state(folder.checkpoint(done))
+        trainer.rollouts.load_state(folder.checkpoint(done))
     trainer.args.eval_on_start = not done
     if done < trainer.args.max_steps:  # from its last checkpoint, the trainer would take one step more
         trainer.train(resume_from_checkpoint=str(folder.checkpoint(done)) if done else None)

@@ -1,14 +1,18 @@
 """TRL's trainer, with envyard's evaluations, samples, metrics and state hooked into its loop."""
 
 import shutil
+from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
-from peft import AutoPeftModelForCausalLM
+import transformers
+from peft import PeftModel
 from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOTrainer
+from trl.trainer.utils import split_tensor_dict
 
 from envyard.core.files import replace_file, writing_to
+from envyard.core.types import Rollout
 from envyard.policies.pretrained import load_model, load_tokenizer
 from envyard.runs.curves import curves, read_metrics
 from envyard.train.arguments import lora_config
@@ -22,33 +26,47 @@ from envyard.ui.charts import line_chart, side_by_side
 from envyard.ui.progress import TrainingProgress
 
 
-class Trainer(GRPOTrainer):  # type: ignore[misc]
+class Rollouts(Protocol):
+    """What plays the episodes of training. `groups` are the last step's."""
+
+    groups: list[list[Rollout]]
+    dataset: Any
+
+    def save_state(self, folder: Path) -> None: ...
+
+    def load_state(self, folder: Path) -> None: ...
+
+
+class Hooked(transformers.Trainer):  # type: ignore[misc]
+    """Goes before either of TRL's trainers. `options` are that one's own."""
+
     def __init__(
         self,
         config: Config,
         args: Any,
-        rollouts: RolloutFunction,
+        rollouts: Rollouts,
         training_env: TrainingEnv,
         held_out: TrainingEnv | None,
         folder: TrainingFolder,
+        **options: Any,
     ) -> None:
         tokenizer = load_tokenizer(config.model)
         # Small updates vanish in half precision, so only weights that are frozen are kept in it.
         loading = {"dtype": "bfloat16" if args.bf16 and config.lora_rank else "float32"}
-        model = load_model(config.model, **loading | (args.model_init_kwargs or {}))
+        like = str(folder.checkpoint(folder.last_step())) if folder.last_step() else None
+        model = load_model(config.model, like=like, **loading | (args.model_init_kwargs or {}))
         args.model_init_kwargs = None
         super().__init__(
             model,
-            rollouts.reward,
-            args,
-            rollouts.dataset,
+            args=args,
+            train_dataset=rollouts.dataset,
             processing_class=tokenizer,
-            peft_config=lora_config(config),
-            rollout_func=rollouts,
+            peft_config=lora_config(config, model.config.get_text_config() is not model.config),
             callbacks=[_Hooks(config, rollouts, training_env, folder)],
+            **options,
         )
         self.remove_callback(PrinterCallback)
-        self._config, self._held_out, self._folder = config, held_out, folder
+        self.rollouts, self._config, self._held_out, self._folder = rollouts, config, held_out, folder
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         self.control.should_evaluate = False
@@ -68,14 +86,41 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
         folder = self._folder
         last, spare = str(folder.checkpoint(folder.last_step())), folder.path / ".final"
         if self._config.lora_rank:
-            model = AutoPeftModelForCausalLM.from_pretrained(last, dtype="float32").merge_and_unload()
+            model = PeftModel.from_pretrained(
+                load_model(self._config.model, "float32", like=last), last
+            ).merge_and_unload()
         else:
             model = load_model(last, "auto")
         with writing_to(folder.final):
-            model.to(self.model.get_input_embeddings().weight.dtype).save_pretrained(spare)
+            # Rounding the merged weights would lose some of a short training, as most on a CPU are.
+            dtype = model.dtype if self.args.use_cpu else self.model.get_input_embeddings().weight.dtype
+            model.to(dtype).save_pretrained(spare)
             self.processing_class.save_pretrained(spare)
             shutil.rmtree(folder.final, ignore_errors=True)
             spare.rename(folder.final)
+
+
+class Trainer(Hooked, GRPOTrainer):  # type: ignore[misc]
+    """Plays a step's episodes, and then learns from them."""
+
+    def __init__(self, config: Config, args: Any, training_env: TrainingEnv, *rest: Any) -> None:
+        rollouts = RolloutFunction(training_env, config)
+        super().__init__(
+            config, args, rollouts, training_env, *rest, reward_funcs=rollouts.reward, rollout_func=rollouts
+        )
+        self._fresh: Any = None
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        self._fresh = super()._generate_and_score_completions(inputs)
+        return self._fresh
+
+    def _prepare_inputs(self, batch: Any) -> Any:
+        """TRL deals a step's rows out at random. A group shares its prompt, so it is kept together."""
+        inputs, parts = super()._prepare_inputs(batch), self.args.steps_per_generation
+        if self._fresh is None or parts != self.args.gradient_accumulation_steps:
+            return inputs
+        self._buffered_inputs, self._fresh = split_tensor_dict(self._fresh, parts), None
+        return self._buffered_inputs[self._step % parts]
 
 
 def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
@@ -84,7 +129,7 @@ def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
 
 class _Hooks(TrainerCallback):  # type: ignore[misc]
     def __init__(
-        self, config: Config, rollouts: RolloutFunction, training_env: TrainingEnv, folder: TrainingFolder
+        self, config: Config, rollouts: Rollouts, training_env: TrainingEnv, folder: TrainingFolder
     ) -> None:
         self._config, self._rollouts, self._env, self._folder = config, rollouts, training_env, folder
         self._progress = TrainingProgress(config.steps)
@@ -100,7 +145,8 @@ class _Hooks(TrainerCallback):  # type: ignore[misc]
             return bool(every) and (step % every == 0 or step == config.steps)
 
         control.should_evaluate, control.should_save = due(config.eval.every), due(config.save_every)
-        if state.is_world_process_zero and config.sample_every and (step == 1 or due(config.sample_every)):
+        wants_samples = config.sample_every and (step == 1 or due(config.sample_every))
+        if state.is_world_process_zero and wants_samples and self._rollouts.groups:
             self._env.save(
                 self._folder.run("samples", step),
                 self._rollouts.groups,

@@ -3,39 +3,20 @@
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
-from envyard.core.types import EnvError, Rollout, stop_on_bad_input
+from envyard.core.types import EnvError, Rollout
 from envyard.evaluation.settings import run_of
 from envyard.evaluation.writer import RunWriter
-from envyard.policies.base import Policy
-from envyard.policies.tokens import WINDOWED, TokenRecorder
 from envyard.rollout.blocking import wait_for
-from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.settings import EnvSpec
 from envyard.runs.store import EnvLog, RunFolder
 from envyard.runs.summary import Summary
 from envyard.train.config import RolloutConfig
-
-
-class Row(NamedTuple):
-    """A rollout, with its tokens if it was played for training."""
-
-    rollout: Rollout
-    prompt_ids: list[int] = []
-    completion_ids: list[int] = []
-    mask: list[int] = []
-    logprobs: list[float] = []
-
-    @classmethod
-    def of(cls, rollout: Rollout, policy: Policy) -> "Row":
-        if isinstance(policy, TokenRecorder):
-            return cls(rollout, policy.prompt_ids, policy.completion_ids, policy.mask, policy.logprobs)
-        return cls(rollout)
 
 
 class TrainingEnv:
@@ -73,19 +54,6 @@ class TrainingEnv:
             return wait_for(self.handle.fingerprint(self.split, count))
         except EnvError as error:
             raise UsageError(f"{self.spec.env_id}: {error.cause}") from None
-
-    def refuse_windows(self) -> None:
-        """Open one episode, so that this is said before a model is loaded."""
-
-        async def first_step() -> None:
-            with closing(LiveRollout(self.handle, await self.handle.task(self.split, 0))) as play:
-                if (await play.reset()).context:
-                    raise UsageError(WINDOWED)
-
-        try:
-            wait_for(first_step())
-        except EnvError as error:  # any other failure may be that one task's alone
-            stop_on_bad_input(error.failure)
 
     def save(self, path: Path, groups: list[list[Rollout]], began: float, **fields: Any) -> Summary:
         """Write the groups as an ordinary run, whose metadata has these fields."""

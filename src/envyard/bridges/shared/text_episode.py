@@ -4,7 +4,8 @@ from envyard.bridges.shared.tickets import Ticket, handle_of
 from envyard.core.errors import UsageError
 from envyard.core.messages import text_of
 from envyard.core.types import Message, Reply, Rollout, Score, Task, Tools, Usage
-from envyard.policies.chat_format import read_reply, tools_as_text
+from envyard.policies.chat_format import tools_as_text
+from envyard.policies.reply_format import read_reply
 from envyard.rollout.loop import LiveRollout
 from envyard.workers.handle import Handle
 

@@ -12,7 +12,7 @@ from envyard.core.plain import dumps, loads
 from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.policies.base import ContextOverflow
-from envyard.policies.tokens import Codec, Generate, Sampled, TokenRecorder
+from envyard.policies.tokens import Codec, Generate, Row, Sampled, TokenRecorder
 from envyard.rollout.blocking import await_in_background
 from envyard.rollout.loop import LiveRollout
 
@@ -35,7 +35,7 @@ class Budget(NamedTuple):
 
 
 class TokenRollout(NamedTuple):
-    recorder: TokenRecorder
+    row: Row
     rollout: Rollout
     passed: bool
 
@@ -55,7 +55,9 @@ async def play_tokens(ticket: Ticket, codec: Codec, sample: Sample, budget: Budg
 
     def new_recorder() -> TokenRecorder:
         generate = _within(budget, sample, trainers_loop)
-        return TokenRecorder(codec, generate, budget.turn or budget.response, budget.context or sys.maxsize)
+        return TokenRecorder(
+            codec, generate, budget.turn or budget.response, budget.context or sys.maxsize, one_row=True
+        )
 
     return await await_in_background(_play(ticket, new_recorder))
 
@@ -86,7 +88,11 @@ async def _play(ticket: Ticket, new_recorder: Callable[[], TokenRecorder]) -> To
         await play.run(recorder)
         if (failure := play.error) is None:
             rollout = play.record(0, 0)
-            return TokenRollout(recorder, rollout, bool(handle.description.passes(rollout, None)))
+            return TokenRollout(
+                recorder.rows[0] if recorder.rows else Row([]),
+                rollout,
+                bool(handle.description.passes(rollout, None)),
+            )
         if failure.is_a(Aborted):
             raise Aborted
         why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"
