@@ -16,6 +16,8 @@ from envyard.runs.curves import read_metrics
 
 pytestmark = pytest.mark.slow
 
+RATIO = "sampling/importance_sampling_ratio/mean"
+
 # A mix of a curriculum with a history window, and a dataset with group rewards and errors.
 MIXED = """
 import asyncio, zlib
@@ -26,6 +28,10 @@ def noise(reply):
 class Windowed(ey.MultiTurnEnv):
     def env_response(self, messages, state):
         return ey.Step([{"role": "user", "content": "On."}], context=[{"role": "user", "content": "Again."}])
+
+class Once(ey.MultiTurnEnv):
+    def env_response(self, messages, state):
+        return ey.Step([], terminated=True)
 
 async def fragile(reply, answer):
     if answer == "slow" and not os.path.exists("hurry"):
@@ -42,7 +48,7 @@ def load_environment():
     ranked = ey.Rubric([fragile, lambda replies: list(range(len(replies)))])
     return ey.Mix({
         "levels": Windowed(rubric=ey.Rubric([noise]), generate=generate, pass_threshold=0, max_turns=2),
-        "ranked": ey.SingleTurnEnv(rows, ranked, eval_dataset=rows[1:]),
+        "ranked": Once(rows, ranked, eval_dataset=rows[1:], max_turns=2, pass_threshold=0),
     })
 """
 
@@ -73,7 +79,7 @@ def server(tiny_model):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.answer({"data": [{"max_model_len": 256}], "vllm_config": settings})
+            self.answer({"data": [{"max_model_len": 128}], "vllm_config": settings})
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}")
@@ -93,8 +99,13 @@ def server(tiny_model):
         def log_message(self, *_):
             pass
 
-    ThreadingHTTPServer.request_queue_size = 256
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+    class Server(ThreadingHTTPServer):
+        request_queue_size, daemon_threads = 256, False
+
+        def handle_error(self, *_):  # of a client that was killed
+            pass
+
+    with Server(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{running.server_port}"
         running.shutdown()
@@ -108,7 +119,11 @@ def train(*arguments):
 
 def config(server, model, source, **fields):
     fields |= {"mode": "async", "env": write_module(source), "model": model, "max_tokens": 2, "group_size": 4}
-    fields |= {"tasks_per_step": 2, "learning_rate": 0.01, "trl": {"vllm_server_base_url": server}}
+    fields |= {
+        "tasks_per_step": 2,
+        "learning_rate": 0.01,
+        "trl": {"vllm_server_base_url": server, "max_staleness": 2},
+    }
     Path("train.json").write_text(json.dumps(fields))
     return "train.json"
 
@@ -127,20 +142,20 @@ def test_a_mix_trains_past_a_slow_episode_and_across_a_kill(server, tiny_model):
     done = int(last.name.rpartition("-")[2])
 
     Path("hurry").touch()
-    assert train("--resume", "run", "--steps", str(done + 4)).wait() == 0, Path("log").read_text()
+    assert train("--resume", "run", "--steps", str(done + 6)).wait() == 0, Path("log").read_text()
     assert "Traceback" not in Path("log").read_text()
     steps = [line for line in read_metrics(Path("run")) if "loss" in line]
-    assert [line["step"] for line in steps] == list(range(1, done + 5))
-    assert steps[0]["ratio"] == pytest.approx(1, abs=1e-3) and all(line["grad_norm"] > 0 for line in steps)
+    assert [line["step"] for line in steps] == list(range(1, done + 7))
+    assert steps[0][RATIO] == pytest.approx(1, abs=1e-3) and all(line["grad_norm"] > 0 for line in steps)
     levels = [line["level/levels"] for line in steps]
     assert levels == sorted(levels) and levels[-1] > levels[done - 1] > 0
-    state = json.loads(Path(f"run/checkpoint-{done + 4}/curriculum.json").read_text())
+    state = json.loads(Path(f"run/checkpoint-{done + 6}/curriculum.json").read_text())
     assert waiting and not waiting.keys() & state["unfinished"].keys()
 
     rows = [row for folder in Path("run/samples").iterdir() for row in saved(folder)]
     ranks = {row["reward"] for row in rows if row["task_id"].startswith("ranked")}
     assert {None, 0, 1} <= ranks <= {None, 0, 1, 2, 3}
-    assert len(saved(f"run/evals/step-{done + 4:06}")) == 2 and Path("run/final/model.safetensors").exists()
+    assert len(saved(f"run/evals/step-{done + 6:06}")) == 2 and Path("run/final/model.safetensors").exists()
 
 
 def test_training_stops_when_nothing_is_scored(server, tiny_model):

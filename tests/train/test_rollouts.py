@@ -159,7 +159,7 @@ class Windowed(ey.MultiTurnEnv):
     def env_response(self, messages, state):
         state["done"] = len(messages) >= 2 + 2 * (zlib.crc32(messages[1]["content"].encode()) % 3)
         context = [{"role": "user", "content": f"Turn {len(messages)}."}] if len(messages) == 2 else None
-        return ey.Step([{"role": "user", "content": "Go on."}], done=state["done"], context=context)
+        return ey.Step([{"role": "user", "content": "Go on."}], terminated=state["done"], context=context)
 
 def load_environment():
     return Windowed([{"question": "Go."}], ey.Rubric([lambda reply: zlib.crc32(reply.encode()) / 2**32]))
