@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+from containers import base_image  # noqa: F401
 from hypothesis import settings
 from support import Endpoint
 

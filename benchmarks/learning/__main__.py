@@ -30,8 +30,7 @@ def configs() -> dict[str, dict[str, Any]]:
 
     sorting = shipped("rlve/train_sorting")
     control = {
-        "env": str(HERE / "shuffled.py"),
-        "env_args": {"module": "rlve", **sorting["env_args"]},
+        "env": str(HERE / "shuffled"),
         "eval": sorting["eval"] | {"env": "rlve", "env_args": sorting["env_args"]},
     }
     return {

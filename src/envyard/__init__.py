@@ -19,8 +19,9 @@ from envyard.kinds.turns import MultiTurnEnv, SingleTurnEnv
 
 if TYPE_CHECKING:
     from envyard.bridges.verifiers.entry import entry_point
-    from envyard.data.tasks import read_tasks
+    from envyard.data.tasks import read_rows, read_tasks
     from envyard.evaluation.evaluation import aevaluate, evaluate
+    from envyard.grading.code import grade_code
     from envyard.grading.extract import final_answer
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from envyard.rollout.game import Game
     from envyard.runs.run import Run
     from envyard.sandbox.sandbox import Sandbox
+    from envyard.sandbox.workspace import Workspace
 
 __all__ = [
     "Curriculum",
@@ -54,6 +56,7 @@ __all__ = [
     "ToolEnv",
     "Transcript",
     "UsageError",
+    "Workspace",
     "XMLParser",
     "__version__",
     "aevaluate",
@@ -61,10 +64,12 @@ __all__ = [
     "entry_point",
     "evaluate",
     "final_answer",
+    "grade_code",
     "grade_math",
     "grade_text",
     "is_formula",
     "load",
+    "read_rows",
     "read_tasks",
     "without_reasoning",
 ]
@@ -75,13 +80,16 @@ _LAZY = {
     "Judge": "grading.judge",
     "Run": "runs.run",
     "Sandbox": "sandbox.sandbox",
+    "Workspace": "sandbox.workspace",
     "aevaluate": "evaluation.evaluation",
     "entry_point": "bridges.verifiers.entry",
     "evaluate": "evaluation.evaluation",
     "final_answer": "grading.extract",
+    "grade_code": "grading.code",
     "grade_math": "grading.math",
     "grade_text": "grading.text",
     "load": "modules.load",
+    "read_rows": "data.tasks",
     "read_tasks": "data.tasks",
 }
 

@@ -18,6 +18,7 @@ from envyard.modules.find import find
 ARGS = {
     "qa": {"path": "tasks.csv"},
     "aime": {"path": "tasks.csv"},
+    "code_tasks": {"path": "code.json"},
     "appworld_tasks": {"demo": True, "max_turns": 3},
 }
 
@@ -35,6 +36,11 @@ def case(folder):
 @pytest.fixture(params=map(case, MODULE_FOLDERS))
 def folder(request):
     Path("tasks.csv").write_text("question,answer\n" + "".join(f"{i} + 100?,{i + 100}\n" for i in range(9)))
+    tests = {i: [f"assert add({n}) == {n + i}" for n in (10, 25)] for i in range(1, 9)}
+    rows = [
+        {"text": f"Add {i}.", "code": f"def add(n): return n + {i}", "test_list": tests[i]} for i in tests
+    ]
+    Path("code.json").write_text(json.dumps(rows))
     return request.param
 
 

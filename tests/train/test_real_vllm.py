@@ -72,7 +72,7 @@ def test_ten_asynchronous_steps_use_stale_rows(rig):
     steps = trained(rig, "run", program, mode="async", steps=10, tasks_per_step=1, max_length=100)
     print([(line[RATIO], line["sample/staleness_max"], line.get("played/reward")) for line in steps])
     assert len(steps) == 10 and steps[0][RATIO] == pytest.approx(1, abs=0.02)
-    assert max(line["sample/staleness_max"] for line in steps) >= 1
+    assert max(line["sample/staleness_max"] for line in steps) >= 1 and "played/reward" in steps[0]
     assert [row["error"] for row in saved("run/evals/step-000010")] == [None] * 8
 
 

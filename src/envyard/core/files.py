@@ -66,3 +66,8 @@ def check_version(what: object, found: object, known: int) -> None:
         raise UsageError(
             f"{what} has format version {found}, and this envyard reads {known}. Upgrade envyard."
         )
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envyard"
+    return Path(os.environ.get("ENVYARD_CACHE") or default).absolute()

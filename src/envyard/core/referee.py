@@ -11,6 +11,7 @@ from envyard.core.errors import InfraError
 from envyard.core.messages import as_assistant, as_messages
 from envyard.core.plain import derive_seed
 from envyard.core.rng import RngState, await_within
+from envyard.core.system import irreversible
 from envyard.core.transcript import Recorder
 from envyard.core.types import Message, Reply, Score, Step, Task
 
@@ -57,8 +58,8 @@ class Referee:
         return await_within(RngState(self.task.seed), self._play_once(reply))
 
     async def _reset(self) -> Step:
-        self._episode = self.env.episode(self.task)
-        step = _checked(await maybe_await(self._episode.reset()), "reset")
+        self._episode, acts = self.env.episode(self.task), irreversible.count
+        step = _checked(await maybe_await(self._episode.reset()), "reset", acts)
         if step.done or not step.messages:
             raise InfraError("The episode gave the model no chance to speak.")
         self.recorder = Recorder(step)
@@ -67,9 +68,9 @@ class Referee:
     async def _step(self, reply: Reply) -> Step:
         if self.recorder.transcript.stop_condition:
             raise RuntimeError("The episode has ended.")
-        episode = self.episode
+        episode, acts = self.episode, irreversible.count
         result = episode.take(reply) if isinstance(episode, ExternalEpisode) else episode.step(reply.message)
-        step = _checked(await maybe_await(result), "step")
+        step = _checked(await maybe_await(result), "step", acts)
         if not step.done and len(self.recorder.transcript.turns) + 1 == self.env.max_turns:
             step = replace(step, truncated=True)
         self.recorder.add(reply, step)
@@ -99,7 +100,7 @@ class Referee:
             await self._close()
 
 
-def _checked(step: object, method: str) -> Step:
+def _checked(step: object, method: str, acts_before: int) -> Step:
     if not isinstance(step, Step):
         raise TypeError(f"An episode's {method}() must return an ey.Step, but returned {step!r:.200}.")
     if not math.isfinite(step.reward):
@@ -110,6 +111,7 @@ def _checked(step: object, method: str) -> Step:
         reward=float(step.reward),
         terminated=bool(step.terminated),
         truncated=bool(step.truncated),
+        irreversible=step.irreversible or irreversible.count != acts_before,
     )
 
 

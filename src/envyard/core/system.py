@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 from envyard.core.errors import UsageError
 from envyard.core.types import T
@@ -17,6 +18,11 @@ MEMORY_LIMIT = 4096  # megabytes
 
 
 clock_stops: "memoryview[int]" = memoryview(bytearray(8)).cast("q")  # a worker shares its own with the run
+
+
+irreversible = SimpleNamespace(
+    count=0
+)  # of this process's acts that a replay might not repeat: a workspace's
 
 
 @contextmanager

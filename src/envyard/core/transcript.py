@@ -30,6 +30,7 @@ class Recorder:
         self._history, self._step = list(opening.messages), opening
         self._last_shown: list[Message] = []
         self._last_tools = self.tools
+        self.irreversible = opening.irreversible
 
     @property
     def shown(self) -> list[Message]:
@@ -51,6 +52,7 @@ class Recorder:
 
     def add_step(self, step: Step) -> None:
         turns, self._step = self.transcript.turns, step
+        self.irreversible |= step.irreversible
         turns[-1] = replace(
             turns[-1], reward=step.reward, terminated=step.terminated, truncated=step.truncated
         )
@@ -91,6 +93,7 @@ class Recorder:
             task_seed=task.seed,
             task_prompt=None if task.prompt == transcript.prompt else task.prompt,
             task_digest=digest(task),
+            irreversible=self.irreversible or UNSET,
         )
 
 

@@ -42,6 +42,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     prefill: str | None = None  # the next reply starts with this text
     context: list[Message] | None = None  # shown to the model in place of the whole history
     tools: Tools | None = None  # offered from now on; None leaves them as they are
+    irreversible: bool = False  # from now on the episode is never replayed. Using a workspace sets it.
 
     @property
     def done(self) -> bool:
@@ -196,6 +197,7 @@ class Rollout(Struct, kw_only=True):
     task_prompt: list[Message] | None = None  # only where the episode opened with something else
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
     replays: int | UnsetType = UNSET  # how often its actions were executed again, in another worker
+    irreversible: bool | UnsetType = UNSET  # it used a workspace, so it is never replayed
 
 
 def value_of(rollout: Rollout, metric: str | None) -> float | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from string import Formatter
-from typing import Any
+from typing import Any, ClassVar
 
 from envyard.core.errors import UsageError, suggest
 
@@ -127,6 +127,7 @@ class Columns:
     tag: str | None = None
     header: Sequence[str] | None = None
     layout: Layout = field(init=False)
+    keeps_numerals: ClassVar[bool] = True
 
     def found_in(self, names: Sequence[str]) -> int:
         """How many of the two, a question and an answer, these names provide."""
@@ -177,6 +178,19 @@ class Columns:
                 f"Write a brace itself as {{{{ or }}}}. It is {self.template!r:.200}."
             )
         return ((name, re.sub(r"\[\d+\]$", "", name)) for name in fields)
+
+
+class EveryColumn(Columns):
+    """For rows that are wanted whole, with their numbers as numbers."""
+
+    keeps_numerals = False
+
+    def found_in(self, names: Sequence[str]) -> int:
+        return 2 if len([name for name in names if "." not in name]) > 1 else 0
+
+    def choose(self, names: Iterable[str], where: str, later: Iterable[str] = ()) -> list[str]:
+        every = dict.fromkeys([*names, *later])
+        return [name for name in every if "." not in name or name.partition(".")[0] not in every]
 
 
 def _named(given: str, names: list[str], where: str, argument: str) -> str:

@@ -46,7 +46,7 @@ def _lookup(record: dict[str, Any], name: str) -> Any:
 
 def _unwrapped(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, Any]]:
     """The file's values; or, for an object around one list of them such as {"data": [...]}, that list's."""
-    values = _Reader(path, text).values()
+    values = _Reader(path, text, columns.keeps_numerals).values()
     for where, value in values:
         wraps = isinstance(value, dict) and columns.found_in(_names(value)) < 2
         inside = value.values() if wraps else ()
@@ -63,16 +63,18 @@ def _unwrapped(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, A
 class _Reader:
     """Reads a value at a time, so as to know each one's line."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, keeps_numerals: bool) -> None:
         self._path, self._text = path, text
         self._at = self._counted = 0
         self._line = 1
         # Numbers stay as written: 1.50 is not 1.5 to a text match, and no integer is too long.
+        numerals: dict[str, Any] = {
+            "parse_int": Numeral,
+            "parse_float": Numeral,
+            "parse_constant": lambda _: None,
+        }
         self._decoder = json.JSONDecoder(
-            parse_int=Numeral,
-            parse_float=Numeral,
-            parse_constant=lambda _: None,
-            object_pairs_hook=self._object,
+            object_pairs_hook=self._object, **(numerals if keeps_numerals else {})
         )
 
     def values(self) -> Iterator[tuple[str, Any]]:
@@ -118,6 +120,8 @@ class _Reader:
             # An unfinished line is noticed only on the next, so name where the value began too.
             at = f"line {error.lineno}, " * (error.lineno != self._line) + f"column {error.colno}"
             raise UsageError(f"{where}: not valid JSON: {error.msg.removesuffix(' at')} at {at}.") from None
+        except ValueError as error:  # a number of over 4,300 digits
+            raise UsageError(f"{where}: {error}.") from None
         level = [value]
         for _ in range(MAX_DEPTH):
             inner = (v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list))

@@ -10,7 +10,7 @@ from typing import Any
 
 from envyard.core.errors import UsageError
 from envyard.data.arrow import hub_records, parquet_records
-from envyard.data.columns import Columns, Record, fold
+from envyard.data.columns import Columns, EveryColumn, Record, fold
 from envyard.data.json_files import json_records
 from envyard.data.keys import KEY_FORMATS
 from envyard.data.rows import RowMaker
@@ -41,8 +41,6 @@ def read_tasks(
     includes any passage and lettered options. The answer is text, or a list of accepted texts; for a
     question with options it is the letter. docs/data.md has the layouts and the arguments.
     """
-    if not isinstance(source, str | os.PathLike) or not source:
-        raise UsageError(f"The path must be a file's name or a dataset's id, but is {source!r}.")
     texts = {"template": template, "tag_column": tag_column, "answer_format": answer_format}
     for name, value in (texts | {"question_column": question_column, "answer_column": answer_column}).items():
         if not isinstance(value, str | None):
@@ -56,15 +54,41 @@ def read_tasks(
     if template is not None and question_column:
         raise UsageError("Give template or question_column, not both.")
     columns = Columns(question_column, answer_column, template, tag_column, header)
+    records = _read(source, columns, subset, split, encoding)
+    first = next(records)  # which settles the layout
+    maker = RowMaker(columns.layout, template, answer_format, keep_boxed)
+    yield from maker.rows(chain([first], records))
+    _tell_of_columns(source, columns.layout.names, maker)
+
+
+def read_rows(
+    source: str | os.PathLike[str],
+    *,
+    subset: str | None = None,
+    split: str | None = None,
+    encoding: str | None = None,
+) -> Iterator[dict[str, Any]]:
+    """The rows of whatever `read_tasks` reads, with all their columns as they are."""
+    return (values for _, values in _read(source, EveryColumn(), subset, split, encoding))
+
+
+def _read(
+    source: str | os.PathLike[str],
+    columns: Columns,
+    subset: str | None,
+    split: str | None,
+    encoding: str | None,
+) -> Iterator[Record]:
+    """At least one."""
+    if not isinstance(source, str | os.PathLike) or not source:
+        raise UsageError(f"The path must be a file's name or a dataset's id, but is {source!r}.")
     try:
         records = _records(os.fspath(source), columns, subset, split, encoding)
         if (first := next(records, None)) is None:
             raise UsageError(f"{source} has no tasks: it is empty, or has only a header.")
-        maker = RowMaker(columns.layout, template, answer_format, keep_boxed)
-        yield from maker.rows(chain([first], records))
+        yield from chain([first], records)
     except OSError as error:
         raise UsageError(f"{source} cannot be read: {error.strerror or error}.") from None
-    _tell_of_columns(source, columns.layout.names, maker)
 
 
 def _tell_of_columns(source: object, names: list[str], maker: RowMaker) -> None:
@@ -85,7 +109,7 @@ def _records(
     source: str, columns: Columns, subset: str | None, split: str | None, encoding: str | None
 ) -> Iterator[Record]:
     path = Path(source).expanduser()
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     is_id = suffix not in _SUFFIXES and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists()
     if is_id or path.is_dir():
         return hub_records(source, columns, subset, split)

@@ -1,8 +1,11 @@
 """A task file's bytes as text."""
 
+import gzip
 import json
 import re
 import warnings
+import zlib
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 from envyard.core.errors import UsageError
@@ -21,17 +24,27 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
+def _unzipped(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            data = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path} is not a whole gzip file: {error}.") from None
+    check_size(path, len(data))
+    return data
+
+
 def read_text(path: Path, encoding: str | None) -> str:
     """With `\\n` for every line end, and no Markdown fence around it."""
     check_size(path, path.stat().st_size)
-    data = path.read_bytes()
+    data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
     guess = encoding or json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte-order mark
     try:
-        text = path.read_text(guess)
+        text = TextIOWrapper(BytesIO(data), guess).read()
     except LookupError:
         raise UsageError(f'There is no encoding "{encoding}".') from None
     except UnicodeError as error:
-        text = path.read_text("cp1252", "replace")
+        text = TextIOWrapper(BytesIO(data), "cp1252", "replace").read()
         hint = """Save it as UTF-8, or name its encoding with -a '{"encoding": "..."}'."""
         # Windows-1252 puts accents among plain letters; other code pages give long runs of high bytes.
         is_another = _UTF8_LETTER.search(data) or re.search("\ufffd|[^\0-\x7f]{4}", text)

@@ -9,13 +9,14 @@ from typing import Literal
 from envyard.core.errors import UsageError
 from envyard.modules.find import canonical, find_named
 
-Kind = Literal["single", "multi", "tool", "gym"]
+Kind = Literal["single", "multi", "tool", "gym", "code"]
 
 _REWARDS = {
     "single": "The reward, `correct`, is 1 for the right sum.",
     "multi": "The reward, `correct`, is 1 for finding the number in time.",
     "tool": "The reward, `correct`, is 1 for the right total.\n"
     "`total_tool_calls` and `tool_errors` count the calls.",
+    "code": "The reward, `correct`, is 1 if all the tests pass. The note `feedback` tells of a failure.",
     "gym": "The reward is 1 at the goal, and a step away from it ends the episode.\n"
     "The metrics are `steps`, `invalid_actions` and `terminated`.",
 }

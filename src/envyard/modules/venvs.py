@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from envyard.core.errors import UsageError
+from envyard.core.files import cache_dir
 from envyard.core.plain import digest
 from envyard.core.text import log
 from envyard.modules.find import PACKAGE, Module
@@ -26,11 +27,6 @@ with open(__file__, "rb") as _source:
 
 # A requirement may itself name envyard, and whatever a registry has under that name is not ours.
 NEVER_ENVYARD = "envyard; sys_platform == 'none'"
-
-
-def cache_dir() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envyard"
-    return Path(os.environ.get("ENVYARD_CACHE") or default).absolute()
 
 
 def interpreter_for(module: Module) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from envyard.core.errors import UsageError
 from envyard.core.plain import derive_seed, digest, dumps
 from envyard.core.types import EnvError, Failure, Rollout, Task, stop_on_bad_input
 from envyard.policies.base import Policy
@@ -98,7 +99,7 @@ class Group:
             play.restore(old)
             play.score = saved.score
             return play
-        if not play.about.is_replayable:
+        if not _may_replay(play, old):
             return None
         await play.run(ReplayPolicy(old, False, self.knows_contexts, then=policy), seed)
         if play.error and play.error.is_a(ReplayDiverged):
@@ -109,12 +110,18 @@ class Group:
 
     async def _replay(self, task: Task, saved: Rollout) -> LiveRollout:
         play = LiveRollout(self.handle, task)
+        if not _may_replay(play, saved):
+            raise UsageError("The run cannot be replayed: its episodes have several turns, in a workspace.")
         await play.run(ReplayPolicy(saved, play.about.single_turn, self.knows_contexts))
         forfeited = "forfeit" in (saved.stop_condition, play.transcript.stop_condition)
         if play.score and not forfeited and dumps(play.transcript.completion) != dumps(saved.completion):
             play.score = None
             play.error = Failure(ReplayDiverged.__name__, "It ends otherwise than recorded.")
         return play
+
+
+def _may_replay(play: LiveRollout, saved: Rollout) -> bool:
+    return play.about.is_replayable and (play.about.single_turn or not saved.irreversible)
 
 
 async def score_group(handle: Handle, plays: list[LiveRollout]) -> None:

@@ -1,9 +1,12 @@
 """Which of the groups that were played go into a step, and what can be said of them."""
 
+import copyreg
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
 from typing import NamedTuple
+
+from msgspec import UNSET, UnsetType
 
 from envyard.core.description import Description
 from envyard.core.errors import UsageError, suggest
@@ -13,6 +16,14 @@ from envyard.policies.tokens import Row
 from envyard.runs.secrets import Secrets
 
 _FAILED_STEPS = 3  # in a row, with no rollout scored, after which training stops
+
+
+def _unset() -> UnsetType:
+    return UNSET
+
+
+# Rollouts cross between processes. Pickle would seek UNSET in every module, and set off their lazy imports.
+copyreg.pickle(UnsetType, lambda _: (_unset, ()))
 
 
 class Played(NamedTuple):

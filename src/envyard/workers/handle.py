@@ -4,6 +4,8 @@ from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any, Concatenate, ParamSpec, cast
 
+from msgspec.structs import replace
+
 from envyard.core.description import Description
 from envyard.core.plain import digest
 from envyard.core.types import EnvError, Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
@@ -98,13 +100,17 @@ class EpisodeHandle:
 
     async def reset(self) -> Step:
         # One that cannot be replayed is kept from neighbours, which might take its worker down.
-        self._seen.append(await self._open(alone=False, spread=not self._about.deterministic))
-        return self._seen[0]
+        return self._note(await self._open(alone=False, spread=not self._about.deterministic))
 
     async def step(self, reply: Reply) -> Step:
         step: Step = await self._call("step", reply)
         self._replies.append(reply)
+        return self._note(step)
+
+    def _note(self, step: Step) -> Step:
         self._seen.append(step)
+        if step.irreversible and self._about.deterministic:
+            self._about, self._must_stay = replace(self._about, deterministic=False), True
         return step
 
     async def oracle(self) -> Message:

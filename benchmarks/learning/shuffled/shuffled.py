@@ -1,4 +1,4 @@
-"""The control: any module, with each group's rewards dealt out at random. Its metrics stay true."""
+"""The control: rlve, with each group's rewards dealt out at random. Its metrics stay true."""
 
 import random
 from typing import Any
@@ -7,8 +7,8 @@ import envyard as ey
 
 
 class Shuffled(ey.Mix):
-    def __init__(self, env: ey.Environment) -> None:
-        super().__init__({"shuffled": env})
+    def __init__(self, env: Any) -> None:
+        super().__init__(env.parts, env.weights)
         self.has_group_rewards = True
 
     def score_group(
@@ -18,5 +18,5 @@ class Shuffled(ey.Mix):
         return [ey.Score(other.reward, own.metrics) for own, other in zip(scores, dealt, strict=True)]
 
 
-def load_environment(module: str, **arguments: Any) -> ey.Environment:
-    return Shuffled(ey.load(module, **arguments))
+def load_environment(**arguments: Any) -> ey.Environment:
+    return Shuffled(ey.load("rlve", **arguments))

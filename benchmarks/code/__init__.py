@@ -1,0 +1,1 @@
+"""The code grader and workspaces, beside human-eval, evalplus and podman."""

@@ -1,0 +1,131 @@
+"""Images, which podman or Docker builds and keeps. For bubblewrap they are flattened into a cached folder."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from envyard.core.errors import UsageError, one_line
+from envyard.core.files import cache_dir, replace_file
+from envyard.core.system import off_the_clock
+from envyard.sandbox.box import USUAL_PATH
+from envyard.sandbox.users import ROOTS_FIRST_ID, user_namespace
+
+_LAYOUT = "images-1"  # of the cache
+
+
+class Image(NamedTuple):
+    id: str
+    variables: dict[str, str]
+    workdir: str
+    root: Path | None = None
+
+
+@cache
+def engine() -> str:
+    for name in ("podman", "docker"):
+        if shutil.which(name) and subprocess.run([name, "images"], capture_output=True).returncode == 0:
+            return name
+    raise UsageError("This needs podman, or Docker with its engine running. Try `apt install podman`.")
+
+
+def ask_engine(failure: str, *arguments: str) -> str:
+    done = subprocess.run([engine(), *arguments], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise UsageError(f"{failure}: {one_line(done.stdout + done.stderr)[-600:]}")
+    return done.stdout
+
+
+def digest_of(folder: Path) -> str:
+    """Of the names, modes and contents of all that it holds."""
+    running = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        content = (
+            os.fsencode(path.readlink())
+            if path.is_symlink()
+            else path.read_bytes()
+            if path.is_file()
+            else b""
+        )
+        running.update(
+            repr((path.relative_to(folder).parts, path.lstat().st_mode & 0o170100, len(content))).encode()
+        )
+        running.update(content)
+    return running.hexdigest()[:32]
+
+
+@cache
+def _named(name: str) -> Image:
+    failure = (
+        f'There is no Dockerfile in a folder "{name}", and no such local image. If it is one, pull it first'
+    )
+    [about] = json.loads(ask_engine(failure, "image", "inspect", "--", name))
+    config = about["Config"]
+    variables = {"PATH": USUAL_PATH} | dict(each.partition("=")[::2] for each in config.get("Env") or ())
+    return Image(about["Id"].removeprefix("sha256:"), variables, config.get("WorkingDir") or "/app")
+
+
+def _tag_of(source: str) -> str | None:
+    has_recipe = any(Path(source, name).is_file() for name in ("Dockerfile", "Containerfile"))
+    return f"localhost/envyard:{digest_of(Path(source))}" if has_recipe else None
+
+
+def in_engine(source: str) -> Image:
+    """A local image by name, or the one that a Dockerfile's folder builds. Nothing is pulled."""
+    if not (tag := _tag_of(source)):
+        return _named(source)
+    with _alone_with(tag.partition(":")[2] + "-build"):
+        try:
+            return _named(tag)
+        except UsageError:
+            never = ["--pull=never"] * (engine() == "podman")
+            failure = f"{source} could not be built. A base image must have been pulled first"
+            ask_engine(failure, "build", *never, "--network=host", "--tag", tag, os.path.abspath(source))
+            return _named(tag)
+
+
+def flattened(source: str) -> Image:
+    """One folder of all its layers, since a file that a layer deleted would show in an overlay of them."""
+    content = (_tag_of(source) or _named(source).id).rpartition(":")[2][:32]
+    with user_namespace() as users, _alone_with(f"{content}-{users.is_ranged + users.from_root}") as folder:
+        about, root = folder / "image.json", folder / "root"
+        if not about.exists():
+            image = in_engine(source)
+            root.mkdir(parents=True, exist_ok=True)
+            failure = f"{source} could not be unpacked"
+            container = ask_engine(failure, "create", "--network=none", image.id, "true").strip()
+            with tempfile.TemporaryFile(dir=folder) as archive:
+                try:
+                    subprocess.run([engine(), "export", container], stdout=archive, check=True)
+                finally:
+                    ask_engine(failure, "rm", container)
+                archive.seek(0)
+                if users.from_root:
+                    os.chown(root, ROOTS_FIRST_ID, ROOTS_FIRST_ID)
+                root.chmod(0o755)
+                owners = "--numeric-owner" if users.is_ranged else "--no-same-owner"
+                command = [*users.enter, "tar", "-x", owners, "--anchored", "--exclude=dev/*"]
+                done = subprocess.run(command, stdin=archive, cwd=root, capture_output=True, text=True)
+            if done.returncode:
+                raise UsageError(f"{failure}: {one_line(done.stderr, 300)}")
+            replace_file(about, json.dumps(image[:3]).encode())
+        return Image(*json.loads(about.read_text()))._replace(root=root)
+
+
+@contextmanager
+def _alone_with(name: str) -> Iterator[Path]:
+    """A path in the cache. Only its user may enter there, as images hold setuid programs."""
+    import fcntl
+
+    cache = cache_dir() / _LAYOUT
+    cache.mkdir(0o700, parents=True, exist_ok=True)
+    with off_the_clock(), open(cache / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield cache / name

@@ -1,0 +1,46 @@
+"""A way out of a workspace's network namespace, which does not lead to the host."""
+
+import json
+import os
+import shutil
+import subprocess
+from typing import IO
+
+from envyard.core.errors import InfraError, UsageError, one_line
+from envyard.sandbox.box import USUAL_PATH
+from envyard.sandbox.users import Users
+
+NAMESERVER = "10.0.2.3"
+_LINK_LOCAL = "169.254.0.0/16"  # where clouds hand out their credentials
+
+
+def connect(pid: int, users: Users) -> list[IO[bytes]]:
+    """Gives what must be closed to end the connection."""
+    path = os.pathsep.join([os.environ.get("PATH", ""), USUAL_PATH])
+    slirp, ip = shutil.which("slirp4netns", path=path), shutil.which("ip", path=path)
+    if not (slirp and ip):
+        raise UsageError(
+            "A workspace with a network needs slirp4netns and ip: `apt install slirp4netns iproute2`."
+        )
+    interfaces = json.loads(subprocess.run([ip, "-json", "-4", "address"], capture_output=True).stdout)
+    own = {each["local"] for face in interfaces for each in face.get("addr_info", ())} - {
+        "127.0.0.1",
+        NAMESERVER,
+    }
+    routes = "".join(f"route add prohibit {address}\n" for address in (*own, _LINK_LOCAL))
+    inside = [*users.enter, f"--net=/proc/{pid}/ns/net"]
+    subprocess.run([*inside, ip, "-batch", "-"], input=routes.encode(), check=True)
+
+    # The shell leaves at once. slirp4netns writes a 1 when it is ready, and leaves when its input closes.
+    command = [slirp, "--configure", "--mtu=65520", "--disable-host-loopback", "--ready-fd=4", "--exit-fd=3"]
+    script, pipe = 'exec 3<&0 4>&1; "$@" >/dev/null &', subprocess.PIPE
+    starter = subprocess.Popen(
+        ["sh", "-c", script, "sh", *command, str(pid), "tap0"], stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    assert starter.stdin and starter.stdout and starter.stderr
+    starter.wait()
+    if starter.stdout.read(1) != b"1":
+        raise InfraError(
+            f"slirp4netns could not connect the workspace: {one_line(starter.stderr.read(), 300)}"
+        )
+    return [starter.stdin, starter.stdout, starter.stderr]
