@@ -17,11 +17,6 @@ from . import link
 
 def _begin(name: str) -> dict[str, Any]:
     module = sys.modules[name] = ModuleType(name)
-    sys.argv = ["solution.py"]
-    sys.set_int_max_str_digits(0)
-    sys.setrecursionlimit(100_000)
-    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
-    sys.stdout = sys.__stdout__ = open(1, "w", encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
     return vars(module)
 
 

@@ -20,11 +20,12 @@ from typing import NoReturn
 from . import solution, tests
 
 _NEW_PIDS, _NEW_MOUNTS, _NEW_IPC = 0x20000000, 0x20000, 0x8000000
-_NO_SETUID_OR_DEVICES = 6
-_NO_NEW_PRIVILEGES, _SECCOMP, _FILTER = 38, 22, 2
+_NO_SETUID_OR_DEVICES = ctypes.c_ulong(6)
+_SECCOMP, _FILTER = 22, 2
 _CAPABILITIES_3 = 0x20080522
 FILES = 5  # that a job is given: input, output, errors, its description, and its link to the other job
 MOST_BYTES = 2**26  # of /tmp, and of a job's output
+_TMP_OPTIONS = b"size=%d,nr_inodes=4096" % MOST_BYTES
 
 _KINDS: dict[str, Callable[..., int]] = {
     "tests": tests.run,
@@ -49,12 +50,14 @@ def _must(result: int) -> None:
 
 class Spawner:
     def __init__(self, seccomp: bytes) -> None:
-        self._filter = _Program(len(seccomp) // 8, seccomp)
+        self._filter = ctypes.byref(_Program(len(seccomp) // 8, seccomp))
         self._no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITIES_3, 0), (ctypes.c_uint32 * 6)()
         self._control, self._own_pids = socket.socket(fileno=0), os.pidfd_open(os.getpid())
 
     def serve(self) -> None:
         """Answers each request, a CPU limit for each job and a memory limit, with how each job ended."""
+        for name, most in {"FSIZE": MOST_BYTES, "CORE": 0, "NOFILE": 256}.items():
+            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
         gc.freeze()
         self._control.send(b"ready")
         while True:
@@ -95,7 +98,6 @@ class Spawner:
         except BaseException as error:
             os.write(failing, repr(error).encode())
             os._exit(1)
-        self._control.detach()
         for number, file in enumerate(files):
             os.dup2(file, number)
         os.closerange(FILES, 1024)
@@ -103,22 +105,18 @@ class Spawner:
 
     def _confine(self, seconds: float, memory: int) -> None:
         _must(_unshare(_NEW_MOUNTS | _NEW_IPC))
-        options = b"size=%d,nr_inodes=4096" % MOST_BYTES
-        _must(_mount(b"tmpfs", b"/tmp", b"tmpfs", ctypes.c_ulong(_NO_SETUID_OR_DEVICES), options))
+        _must(_mount(b"tmpfs", b"/tmp", b"tmpfs", _NO_SETUID_OR_DEVICES, _TMP_OPTIONS))
         os.chdir("/tmp")
-        limits = {"CPU": math.ceil(seconds), "AS": memory, "FSIZE": MOST_BYTES, "CORE": 0, "NOFILE": 256}
-        for name, most in limits.items():
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
+        resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(seconds),) * 2)
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
         _must(_capset(*self._no_capabilities))
-        _must(_prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0))
-        _must(_prctl(_SECCOMP, _FILTER, ctypes.byref(self._filter), 0, 0))
+        _must(_prctl(_SECCOMP, _FILTER, self._filter, 0, 0))
 
 
 def _run() -> NoReturn:
     code = 1
     try:
-        with open(3, "rb") as description:
-            kind, arguments = marshal.loads(description.read())
+        kind, arguments = marshal.loads(os.pread(3, os.fstat(3).st_size, 0))
         code = _KINDS[kind](*arguments)
     finally:
         os._exit(code)
@@ -127,4 +125,8 @@ def _run() -> NoReturn:
 def main(seccomp: str) -> None:
     while os.dup(2) < FILES:  # so that no file that is received has the number that another is to get
         pass
+    compile("", "", "exec")  # the first takes as long as a whole job
+    sys.argv = ["solution.py"]
+    sys.set_int_max_str_digits(0)
+    sys.setrecursionlimit(100_000)
     Spawner(bytes.fromhex(seccomp)).serve()

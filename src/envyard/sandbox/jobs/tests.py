@@ -75,8 +75,6 @@ def _named_tests(space: dict[str, Any]) -> Iterator[tuple[str, Callable[[], obje
 def run(preamble: str, compiled: bytes, entry_point: str | None, uncalled: list[str]) -> int:
     """`uncalled` are the tests' functions that nothing in them calls."""
     sys.stdout = sys.stderr
-    sys.set_int_max_str_digits(0)
-    sys.setrecursionlimit(100_000)
     # The tests' classes have the solution's module, so that an instance can cross as the solution's own.
     module = sys.modules["solution"] = ModuleType("solution")
     space, tests = vars(module), marshal.loads(compiled)
