@@ -25,7 +25,8 @@ from envyard.sandbox.processes import FairClock
 
 PACKAGES = ("numpy", "scipy", "sympy", "mpmath", "sortedcontainers")  # that the code may import, if installed
 
-_BOOT = "import sys; sys.path += ['/jobs', '/packages']; from jobs.spawner import main; main(sys.argv[1])"
+_BOOT = """import sys; sys.path += ["/jobs", "/packages"]
+from envyard.sandbox.jobs.spawner import main; main(sys.argv[1])"""
 _VARIABLES = PYTHONS_VARIABLES | {"HOME": "/tmp", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _STARVED = 120.0  # seconds
 
@@ -49,7 +50,7 @@ class Ended(NamedTuple):
 
 class JobsSandbox:
     def __init__(self) -> None:
-        binds = ["--ro-bind", str(Path(__file__).with_name("jobs")), "/jobs/jobs"]
+        binds = ["--ro-bind", str(Path(__file__).with_name("jobs")), "/jobs/envyard/sandbox/jobs"]
         for spec in filter(None, map(find_spec, PACKAGES)):
             for suffix in ("", ".libs"):
                 binds += [

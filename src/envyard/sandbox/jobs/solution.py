@@ -12,7 +12,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from . import link
+from envyard.sandbox.jobs import link
 
 
 def _begin(name: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import solution, tests
+from envyard.sandbox.jobs import solution, tests
 
 _NEW_PIDS, _NEW_MOUNTS, _NEW_IPC = 0x20000000, 0x20000, 0x8000000
 _NO_SETUID_OR_DEVICES = ctypes.c_ulong(6)

@@ -11,7 +11,7 @@ from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from . import link
+from envyard.sandbox.jobs import link
 
 FILE = "tests.py"
 
