@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from envyard.grading.judge import Judge
     from envyard.grading.math import grade_math
     from envyard.grading.text import grade_text
+    from envyard.kinds.agent import AgentEnv
     from envyard.modules.load import load
     from envyard.rollout.game import Game
     from envyard.runs.run import Run
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from envyard.sandbox.workspace import Workspace
 
 __all__ = [
+    "AgentEnv",
     "Curriculum",
     "Environment",
     "Episode",
@@ -76,6 +78,7 @@ __all__ = [
 
 # Imported on first use, so that `import envyard` needs only msgspec and fits into any module's venv.
 _LAZY = {
+    "AgentEnv": "kinds.agent",
     "Game": "rollout.game",
     "Judge": "grading.judge",
     "Run": "runs.run",

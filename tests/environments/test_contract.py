@@ -19,6 +19,7 @@ ARGS = {
     "qa": {"path": "tasks.csv"},
     "aime": {"path": "tasks.csv"},
     "code_tasks": {"path": "code.json"},
+    "terminal_tasks": {"max_turns": 3},
     "appworld_tasks": {"demo": True, "max_turns": 3},
 }
 

@@ -6,7 +6,7 @@ import pytest
 from support import cli, play, strict_json
 
 
-@pytest.mark.parametrize("kind", ["single", "multi", "tool", "gym"])
+@pytest.mark.parametrize("kind", ["single", "multi", "tool", "gym", "code", "terminal"])
 def test_a_new_module_passes_its_own_tests_and_the_audit_and_its_readme_names_its_metrics(kind):
     assert cli("init", "My-Task", "--kind", kind).returncode == 0
     assert strict_json(cli("check", "my-task", "--json").stdout)["findings"] == []

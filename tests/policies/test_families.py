@@ -133,7 +133,7 @@ def test_a_call_is_run_whole_and_its_result_follows_in_the_row(name, text):
 
     # After the model's own tokens comes what the template would write there.
     history = [*rollout.prompt, *rollout.completion[:2]]
-    afresh = policy._codec._format.render(history, policy._tools)
+    afresh = policy._codec._format.render(history, policy._threads[0].tools)
     news = prompts[1].removeprefix(prompts[0] + thought + call)
     assert "Written down." in news and afresh.endswith(news.removeprefix("<|eot_id|>"))
 

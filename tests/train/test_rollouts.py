@@ -173,10 +173,43 @@ def test_a_rollout_of_several_rows_has_one_advantage_and_the_log_probabilities_o
     for at, (reward, advantage) in enumerate(zip(step["env_reward"], step["advantages"], strict=True)):
         group = step["env_reward"][at // 4 * 4 :][:4]
         assert advantage == pytest.approx((reward - fmean(group)) / (stdev(group) + 1e-4), abs=1e-3)
+    assert_recomputed(step)
 
+
+def assert_recomputed(step):
     def sampled(rows):
         return sorted(p for row, mask in rows for p, own in zip(row, mask, strict=False) if own)
 
     assert sampled(step["recomputed"]) == pytest.approx(
         sampled(zip(step["logprobs"], step["env_mask"], strict=True)), abs=1e-3
     )
+
+
+AGENT = """
+import json, urllib.request, zlib
+
+def agent(base_url, api_key):
+    def ask(*texts):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+        body = json.dumps({"messages": messages}).encode()
+        request = urllib.request.Request(base_url + "/chat/completions", body, {"x-api-key": api_key})
+        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"].strip()
+
+    first = ask("Begin.")
+    summary = ask("In short: " + first)
+    return ask("Begin.", first, "And so? " + summary)
+
+def load_environment():
+    noise = ey.Rubric([lambda reply: zlib.crc32(reply.encode()) / 2**32])
+    return ey.AgentEnv([{"question": "?"}], noise, agent)
+"""
+
+
+def test_an_outside_agent_is_trained_through_and_only_a_real_rewrite_starts_a_row(train, tiny_model):
+    from envyard.policies.pretrained import load_tokenizer
+
+    opening = load_tokenizer(tiny_model).convert_tokens_to_ids("system")
+    for step in train(AGENT, steps=2):
+        assert step["grad_norm"] > 0 and [sum(mask) for mask in step["env_mask"]] == [9] * 8
+        assert [ids.count(opening) for ids in step["completion_ids"]] == [1] * 8  # so two rows in all
+        assert_recomputed(step)

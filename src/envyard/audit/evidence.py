@@ -112,6 +112,9 @@ class Evidence:
         ]
         actions = {habit([action]): action for action in own.opening}
         actions.pop(habit([own.last]), None)  # which may well be right by itself
+        signs_off = len({habit([each.last]) for each in solved}) == 1 and "tool_calls" not in own.last
+        if signs_off and len(own.opening) == 1 and "tool_calls" in own.opening[0]:
+            return scripts  # the one call is the whole solution
         for number, action in enumerate(list(actions.values())[:3], 1):
             scripts.append((f"the oracle's action {number}, repeated", [action]))
         if "tool_calls" not in own.last:

@@ -8,7 +8,7 @@ def init_command(name: str, /, *, kind: Kind = "single") -> None:
 
     Args:
         name: The module's name.
-        kind: One turn, several turns, tools, a Gym-style simulator, or code with tests. By default single.
+        kind: One turn, several turns, tools, a Gym-style simulator, code, or a terminal. By default single.
     """
     folder = scaffold(name, kind)
     print(f"Created {folder}. Try it:\n  envyard eval {name} -m oracle -n 5\n  envyard check {name}")

@@ -9,16 +9,33 @@ from typing import Literal
 from envyard.core.errors import UsageError
 from envyard.modules.find import canonical, find_named
 
-Kind = Literal["single", "multi", "tool", "gym", "code"]
+Kind = Literal["single", "multi", "tool", "gym", "code", "terminal"]
 
 _REWARDS = {
     "single": "The reward, `correct`, is 1 for the right sum.",
     "multi": "The reward, `correct`, is 1 for finding the number in time.",
     "tool": "The reward, `correct`, is 1 for the right total.\n"
     "`total_tool_calls` and `tool_errors` count the calls.",
+    "terminal": "The reward, `tests`, is what the task's tests/test.sh writes. Add a folder for each task.\n"
+    "`unchecked` is 1 for one with no solution. `total_tool_calls` and `tool_errors` count the calls.",
     "code": "The reward, `correct`, is 1 if all the tests pass. The note `feedback` tells of a failure.",
     "gym": "The reward is 1 at the goal, and a step away from it ends the episode.\n"
     "The metrics are `steps`, `invalid_actions` and `terminated`.",
+}
+
+_ARGUMENTS = {
+    "num_eval_examples": "`50` | Tasks in `eval`.",
+    "seed": "`0` | Chooses the tasks.",
+    "agent": "| A command that plays in the workspace, in place of the `bash` tool.",
+}
+
+_TASK = {
+    "instruction.md": "Write the longest line of /app/words.txt to /app/longest.txt.\n",
+    "task.toml": "[agent]\ntimeout_sec = 120\n\n[verifier]\ntimeout_sec = 60\n",
+    "environment/words.txt": "fern\nhollyhock\nivy\n",
+    "solution/solve.sh": '#!/bin/bash\ngrep -E "^.{$(wc -L < words.txt)}$" words.txt > longest.txt\n',
+    "tests/test.sh": "#!/bin/bash\n[[ $(cat /app/longest.txt) == hollyhock ]] && reward=1 || reward=0\n"
+    "echo $reward > /logs/verifier/reward.txt\n",
 }
 
 _PYPROJECT = """\
@@ -28,14 +45,14 @@ version = "0.1.0"
 description = "{description}"
 readme = "README.md"
 requires-python = ">=3.11"
-dependencies = ["envyard"]
+dependencies = [{dependencies}]
 
 [build-system]
 requires = ["hatchling>=1.27"]
 build-backend = "hatchling.build"
 
 [tool.hatch.build]
-only-include = ["{stem}.py"]
+only-include = [{included}]
 """
 
 _README = """\
@@ -51,8 +68,7 @@ pytest environments/{stem}
 
 | Argument | Default | Meaning |
 |---|---|---|
-| `num_eval_examples` | `50` | Tasks in `eval`. |
-{seed}
+{arguments}
 {rewards}
 `forfeit` is 1 if the episode hung or crashed on the model's words.
 """
@@ -67,37 +83,43 @@ MODULE = Path(__file__).parent
 
 def test_the_oracle_passes():
     summary = ey.evaluate(MODULE, "oracle", num_examples=10, save=False).summary
-    assert (summary.scored, summary.avg_reward) == (10, 1)
+    assert (summary.errors, summary.avg_reward) == (0, 1)
 
 
 def test_giving_up_earns_nothing():
     summary = ey.evaluate(MODULE, lambda messages: "I give up.", num_examples=10, save=False).summary
-    assert (summary.scored, summary.avg_reward) == (10, 0)
+    assert (summary.errors, summary.avg_reward) == (0, 0)
 """
 
 
 def scaffold(name: str, kind: Kind) -> Path:
     """Write the module under ./environments, and give its folder."""
     name = _checked(name)
-    stem = name.replace("-", "_")
+    stem, is_terminal = name.replace("-", "_"), kind == "terminal"
     source = (Path(__file__).with_name("templates") / f"{kind}.py").read_text(encoding="utf-8")
     fields = {
         "name": name,
         "stem": stem,
         "description": source.partition("\n")[0].strip('".'),
         "rewards": _REWARDS[kind],
-        "seed": "| `seed` | `0` | Chooses the tasks. |\n" * (kind != "gym"),
+        "arguments": "".join(
+            f"| `{key}` | {row} |\n" for key, row in _ARGUMENTS.items() if f"{key}: " in source
+        ),
+        "dependencies": '"envyard"' + ', "terminal-tasks"' * is_terminal,
+        "included": f'"{stem}.py"' + ', "tasks"' * is_terminal,
     }
     files = {
         f"{stem}.py": source,
         f"test_{stem}.py": _TEST,
         "pyproject.toml": _PYPROJECT.format(**fields),
         "README.md": _README.format(**fields),
+        **{f"tasks/longest-line/{file}": text for file, text in _TASK.items() if is_terminal},
     }
     folder = Path("environments", stem)
     try:
         folder.mkdir(parents=True)
         for file, text in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot create {folder}: {error.strerror}.") from None

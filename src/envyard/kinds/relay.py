@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from envyard.core.environment import ExternalEpisode
 from envyard.core.errors import InfraError
-from envyard.core.messages import text_of
-from envyard.core.plain import plain
+from envyard.core.messages import text_of, with_parsed_arguments
+from envyard.core.plain import digest, plain
 from envyard.core.rng import RngState, await_within
 from envyard.core.types import Message, Reply, Step, Task
+from envyard.policies.apis.base import parts_of
 
 
 class _Question(NamedTuple):
@@ -28,6 +29,8 @@ class Relay(ExternalEpisode):
         self._playing: asyncio.Task[Step] | None = None
         self._open: _Question | None = None
         self._history: list[Message] = []
+        self._shown: list[Message] = []
+        self._threads: list[tuple[list[Message], list[str]]] = []  # each as far as a reply, with its gists
         self._tools: list[dict[str, Any]] | None = None
         self._over = False
 
@@ -53,6 +56,8 @@ class Relay(ExternalEpisode):
 
     async def take(self, reply: Reply) -> Step:
         self._history.append(reply.message)
+        thread = [*self._shown, reply.message]
+        self._threads.append((thread, list(map(_gist, thread))))
         self._answer(reply)
         return await self._next()
 
@@ -66,6 +71,10 @@ class Relay(ExternalEpisode):
         await self._playing
 
     async def close(self) -> None:
+        self._over = True
+        while self._open:  # nobody may be left waiting
+            self._answer(None)
+            self._open = None if self._questions.empty() else self._questions.get_nowait()
         if self._playing and self._playing.cancel():
             with suppress(asyncio.CancelledError):
                 await self._playing
@@ -81,17 +90,35 @@ class Relay(ExternalEpisode):
             if self._playing.cancelled():
                 raise InfraError("The rollout was cancelled.")
             return self._playing.result()
-        shown, history = self._open.messages, self._history
-        tools, self._tools = (
-            None if self._open.tools == self._tools else self._open.tools or [],
-            self._open.tools,
-        )
-        if list(map(_gist, shown[: len(history)])) == list(map(_gist, history)):
+        shown, history = self._as_first_written(self._open.messages), self._history
+        tools = None if self._open.tools == self._tools else self._open.tools or []
+        self._shown, self._tools = shown, self._open.tools
+        if shown[: len(history)] == history:
             step = Step(shown[len(history) :], tools=tools)
-        else:  # the environment has rewritten the conversation
+        else:  # the conversation was rewritten, or is another
             step = Step(since_last_reply(shown), context=shown, tools=tools)
         history += step.messages
         return step
+
+    def _as_first_written(self, messages: list[Message]) -> list[Message]:
+        """With the longest earlier conversation that they only repeat, as it was: with its reasoning, say."""
+        gists, same = list(map(_gist, messages)), list[Message]()
+        for thread, known in self._threads:
+            if len(thread) > len(same) and gists[: len(known)] == known:
+                same = thread
+        self._threads = [each for each in self._threads if each[0] is not same]
+        said = {_gist(message): message for message in self._history if message["role"] == "assistant"}
+        return same + [said.get(gist, m) for gist, m in zip(gists, messages, strict=True)][len(same) :]
+
+
+def check_request(messages: list[Message], tools: list[dict[str, Any]]) -> None:
+    """Raises for what no model could be shown, so that the asker hears of it and the episode goes on."""
+    for message in messages:
+        if message["role"] not in ("system", "developer", "user", "assistant", "tool"):
+            raise ValueError(f"there is no role {message['role']!r}")
+        _gist(message)
+    if not messages or not all(isinstance(tool["function"]["name"], str) for tool in tools):
+        raise ValueError("there must be a message, and each tool must have a name")
 
 
 def tidy(message: Any) -> Message:
@@ -104,7 +131,9 @@ def since_last_reply(messages: list[Message]) -> list[Message]:
     return messages[replies[-1] + 1 :] if replies else messages
 
 
-def _gist(message: Message) -> tuple[Any, ...]:
-    """What survives the trip through Verifiers' types."""
-    calls = [call.get("id") for call in message.get("tool_calls") or ()]
-    return message["role"], text_of(message).strip(), calls
+def _gist(message: Message) -> str:
+    """What survives the trip through an agent's own types."""
+    calls = with_parsed_arguments(message).get("tool_calls") or ()
+    images = [part for part in parts_of(message) if part["type"] == "image_url"]
+    gists = [(call.get("id"), call["function"]["name"], call["function"].get("arguments")) for call in calls]
+    return digest(message["role"], text_of(message).strip(), gists, images)

@@ -123,8 +123,19 @@ class Row:
         self.logprobs += [0.0] * len(shown) + sampled.logprobs
 
 
+class _Thread(NamedTuple):
+    """A row, and the messages that it stands for."""
+
+    row: Row
+    tools: Tools | None
+    seen: list[Message]
+
+    def is_extended_by(self, request: Request) -> bool:
+        return request.tools == self.tools and request.messages[: len(self.seen)] == self.seen
+
+
 class TokenRecorder(Policy):
-    """Plays one episode. A new row starts where a call does not extend the one before, unless `one_row`."""
+    """Plays one episode. A new row starts where a call extends no earlier one, unless `one_row`."""
 
     def __init__(
         self, codec: Codec, generate: Generate, max_tokens: int, max_length: int, one_row: bool = False
@@ -133,18 +144,17 @@ class TokenRecorder(Policy):
         self.rows: list[Row] = []
         self._codec, self._generate, self._one_row = codec, generate, one_row
         self._max_tokens, self._max_length = max_tokens, max_length
-        self._seen: list[Message] = []
-        self._tools: Tools | None = None
+        self._threads: list[_Thread] = []  # one for each row
 
     async def act(self, request: Request) -> Reply:
-        seen, has_new_tools = self._seen, bool(self._seen) and request.tools != self._tools
-        if self._one_row and (request.is_window or has_new_tools):
+        if self._one_row and (
+            request.is_window or any(each.tools != request.tools for each in self._threads)
+        ):
             raise UsageError(WINDOWED if request.is_window else _NEW_TOOLS)
-        if extends := seen and not has_new_tools and request.messages[: len(seen)] == seen:
-            row = self.rows[-1]
-            shown = self._codec.between(
-                seen[-1], row.completion_ids[-1], request.messages[len(seen) :], request
-            )
+        extended = (each for each in self._threads if each.is_extended_by(request))
+        if thread := max(extended, key=lambda each: len(each.seen), default=None):
+            row, news = thread.row, request.messages[len(thread.seen) :]
+            shown = self._codec.between(thread.seen[-1], row.completion_ids[-1], news, request)
         else:
             row, shown = Row(self._codec.opening(request)), []
         prompt = row.prompt_ids + row.completion_ids + shown
@@ -159,9 +169,11 @@ class TokenRecorder(Policy):
                 f"The model gave {len(sampled.ids)} tokens and {len(sampled.logprobs)} log-probabilities."
             )
         row.add(shown, sampled)
-        self.rows += [] if extends else [row]
         reply = self._codec.reply(request, prompt, sampled, limit)
-        self._seen, self._tools = [*request.messages, reply.message], request.tools
+        if thread is None:
+            self.rows.append(row)
+            self._threads.append(thread := _Thread(row, request.tools, []))
+        thread.seen[:] = [*request.messages, reply.message]
         return reply
 
 

@@ -123,7 +123,11 @@ class LiveRollout:
             score = await self._episode.score(self.transcript.stop_condition)
         except EnvError as error:
             return self._forfeit(error)
-        self.score = score if self.about.forfeit_reward is None else score + Score(0.0, {"forfeit": 0.0})
+        self.score = (
+            score
+            if self.about.forfeit_reward is None
+            else score + Score(0.0, {"forfeit": score.metrics.get("forfeit", 0.0)})
+        )
         return self.score
 
     def close(self) -> None:

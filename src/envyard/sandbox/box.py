@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
-from envyard.core.errors import InfraError, one_line
+from envyard.core.errors import InfraError, UsageError, one_line
 from envyard.sandbox.processes import FairClock
 from envyard.sandbox.streams import Stream, exchange
 
@@ -71,6 +72,10 @@ class Box(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    async def listen(self) -> socket.socket:
+        """A listener on the workspace's own loopback."""
+        raise UsageError("An agent in a workspace needs bubblewrap, and this one runs in a container.")
 
     def check_memory(self) -> None:
         """Called now and then while a command runs."""

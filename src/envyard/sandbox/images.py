@@ -69,7 +69,7 @@ def _named(name: str) -> Image:
     [about] = json.loads(ask_engine(failure, "image", "inspect", "--", name))
     config = about["Config"]
     variables = {"PATH": USUAL_PATH} | dict(each.partition("=")[::2] for each in config.get("Env") or ())
-    return Image(about["Id"].removeprefix("sha256:"), variables, config.get("WorkingDir") or "/app")
+    return Image(about["Id"].removeprefix("sha256:"), variables, config.get("WorkingDir") or "/")
 
 
 def _tag_of(source: str) -> str | None:

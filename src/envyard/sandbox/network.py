@@ -1,9 +1,11 @@
-"""A way out of a workspace's network namespace, which does not lead to the host."""
+"""The two ways out of a workspace's network namespace: to the world but not the host, and to the gateway."""
 
 import json
 import os
 import shutil
+import socket
 import subprocess
+import sys
 from typing import IO
 
 from envyard.core.errors import InfraError, UsageError, one_line
@@ -12,6 +14,22 @@ from envyard.sandbox.users import Users
 
 NAMESERVER = "10.0.2.3"
 _LINK_LOCAL = "169.254.0.0/16"  # where clouds hand out their credentials
+
+
+_LISTEN = """import socket
+made = socket.create_server(("127.0.0.1", 0))
+socket.send_fds(socket.socket(fileno=0), [b"."], [made.fileno()])"""
+
+
+def listener(pid: int, nsenter: list[str]) -> socket.socket:
+    """It is opened in the process's network namespace, and passed out."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        command = [*nsenter, f"--target={pid}", "--net", sys.executable, "-IS", "-c", _LISTEN]
+        done = subprocess.run(command, stdin=theirs.fileno(), capture_output=True, text=True)
+        if done.returncode:
+            raise InfraError(f"No port could be opened in the workspace: {one_line(done.stderr, 300)}")
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
 
 def connect(pid: int, users: Users) -> list[IO[bytes]]:

@@ -6,6 +6,7 @@ its root can reach it. An inner one makes the workspace of those, with its chang
 
 import mmap
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class OverlayBox(Box):
             root, self.variables, self.workdir = image.root, image.variables, image.workdir
         with user_namespace() as users:
             self._launch_in(users, bwrap, root)
+            self._enter = ["nsenter", *([] if users.from_root else ["--user", "--preserve-credentials"])]
             furnish = "true" if root else _FURNISH.replace("\n", "; ")
             try:
                 await self.do(f"{furnish}; echo 127.0.0.1 localhost workspace > /etc/hosts")
@@ -127,6 +129,9 @@ class OverlayBox(Box):
         ends = " ".join(f"{number}<&{fd}-" for number, fd in enumerate(self._theirs))
         await self.do(f"{{ eval {quote(script)}; }} {ends} &")
         return self._shell
+
+    async def listen(self) -> socket.socket:
+        return await in_background(lambda: network.listener(self._inside()[0], self._enter))
 
     def _inside(self) -> list[int]:
         return list(family(self.process.pid))[2:]

@@ -19,7 +19,7 @@ _START = """ulimit -c 0 -d {kilobytes} -u {processes} -f {disk}; echo 1000 > /pr
 cd {workdir}; exec 188>&1 189>&2 &>/dev/null
 exec env -i {variables} "$BASH" --norc --noprofile --noediting +Hm -i"""
 # A signal to itself is the one way in which bash gives up a whole line, from inside any loop or function.
-_SETUP = r"""unset HISTFILE; set +o history; [[ -f STATE ]] && . STATE
+_SETUP = r"""unset HISTFILE; set +o history; RESUME
 __begin() { local was=$?; __command=$1; trap 'kill -INT $$' USR1; return $was; }
 __mark() { builtin printf '\0TOKEN\n' >&189; builtin printf '\0TOKEN %s %s %s\n' "$1" $$ "${2-}" >&188; }
 __end() { local code=$? last; trap : USR1; builtin read -r last < /proc/loadavg; __mark $code "${last##* }"; }
@@ -50,13 +50,16 @@ class Shell:
         )
         self._pid = self._last_pid = 0  # in the workspace: the shell's, if it lives, and the newest
         self._is_busy = False
+        self._resume = ":"
 
     async def start(self) -> None:
         pipes = await self._box.start_shell(self._script)
         os.set_blocking(pipes.stdin, False)
         self._input, self._streams = pipes.stdin, [Stream(fd, self._box.mark) for fd in pipes[1:]]
         self._pid = 0
-        self._send(f"eval {quote(_SETUP.replace('STATE', _STATE).replace('TOKEN', self._box.token))}")
+        setup = _SETUP.replace("RESUME", self._resume).replace("STATE", _STATE)
+        self._send(f"eval {quote(setup.replace('TOKEN', self._box.token))}")
+        self._resume = "[[ -f STATE ]] && . STATE"
         if not await self._wait(60) or not self._pid:
             raise InfraError(f"The workspace's shell does not start: {self._streams[1].take()!r:.300}")
 
@@ -77,10 +80,6 @@ class Shell:
             await self._interrupt()
         stdout, stderr = (stream.take().decode(errors="replace") for stream in self._streams)
         return Completed(stdout, stderr, TIMED_OUT if timed_out else self._code, timed_out)
-
-    def forget(self) -> None:
-        """It has been killed."""
-        self._pid, self._is_busy = 0, False
 
     def _send(self, line: str) -> None:
         self._unsent, self._is_busy = memoryview(f"{line}\n".encode()), True
@@ -129,7 +128,7 @@ class Shell:
             await self._box.do(f"kill -USR1 {pid}; {killing}")
         if not await self._wait(_GRACE):
             await self._box.do(f"kill -KILL {pid or ''}; {killing}")
-            self.forget()
+            self._pid, self._is_busy = 0, False
 
 
 def copying(size: int, path: str) -> str:

@@ -2,15 +2,15 @@
 
 import asyncio
 import errno
-import io
 import os
 import posixpath
-import tarfile
+import socket
 from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 from envyard.core.errors import InfraError, UsageError
 from envyard.core.system import irreversible
+from envyard.sandbox.archives import only_inside, packed
 from envyard.sandbox.box import Box, Settings, quote
 from envyard.sandbox.container_box import ContainerBox
 from envyard.sandbox.images import engine
@@ -89,15 +89,26 @@ class Workspace:
             await self._box.do(f"[[ -d {quote(self.workdir)} ]] || mkdir -p {quote(self.workdir)}")
             if self._files is not None:
                 await self.put(self._files)
-            variables = _VARIABLES | self._box.variables | self._env
-            self._shell = Shell(self._box, self.workdir, variables, self._max_output)
-            await self._shell.start()
+            await self._start_shell()
         except BaseException as error:
             await self.close()
             if isinstance(error, OSError):
                 raise InfraError(f"The workspace could not start: {error}") from error
             raise
         return self
+
+    async def _start_shell(self) -> None:
+        variables = _VARIABLES | self._box.variables | self._env
+        self._shell = Shell(self._box, self.workdir, variables, self._max_output)
+        await self._shell.start()
+
+    async def restart(self) -> None:
+        """End every process, and start a new shell. The files stay."""
+        await self._box.do("kill -KILL -1; wait")
+        await self._start_shell()
+
+    async def _listen(self) -> socket.socket:
+        return await self._box.listen()
 
     async def _start_box(self) -> None:
         self._open = _BOXES[self._backend or "bubblewrap"](self._settings)
@@ -136,20 +147,23 @@ class Workspace:
 
     async def put(self, files: Files, folder: str = ".") -> None:
         """Copy in a folder of the host's, or files by name. A link stays a link."""
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w") as archive:
-            if isinstance(files, Mapping):
-                for name, content in files.items():
-                    entry = tarfile.TarInfo(
-                        posixpath.normpath(posixpath.join(self._absolute(folder), name))[1:]
-                    )
-                    entry.size, entry.mtime = len(data := _as_bytes(content)), 1_700_000_000
-                    archive.addfile(entry, io.BytesIO(data))
-            elif os.path.isdir(files):
-                archive.add(os.path.realpath(files), self._absolute(folder).lstrip("/") or ".")
-            else:
-                raise UsageError(f"The workspace's files were to come from {files}, which is no folder.")
-        await self._unpack(packed.getvalue(), folder, "--no-same-owner")
+        if not isinstance(files, Mapping) and not os.path.isdir(files):
+            raise UsageError(f"The workspace's files were to come from {files}, which is no folder.")
+        given = {n: _as_bytes(each) for n, each in files.items()} if isinstance(files, Mapping) else files
+        await self._unpack(packed(given, self._absolute(folder)), folder, "--no-same-owner")
+
+    async def copy_from(self, other: "Workspace", path: str) -> None:
+        """Replace a file or a folder with the other workspace's. That can put nothing anywhere else."""
+        path = self._absolute(path)
+        if path == "/":
+            raise UsageError("A workspace's whole file system cannot be copied.")
+        _, archive = await other._box.do(f"tar -c --numeric-owner -C / -- {quote(path[1:])} 2>/dev/null")
+        await self._box.do(
+            f"p={quote(path)}; " + 'if [[ -d $p ]]; then rm -rf "$p"/{*,.[!.]*,..?*}; else rm -f "$p"; fi'
+        )
+        await self._unpack(
+            only_inside(archive, path[1:], self._settings.disk_mb * 2**20), path, "--numeric-owner"
+        )
 
     async def _unpack(self, archive: bytes, name: str, options: str = "") -> None:
         line = f"head -c {len(archive)} | {{ tar -x {options} -C /; code=$?; cat > /dev/null; exit $code; }}"

@@ -16,7 +16,7 @@ from envyard.core.types import Message, Score, Step, Task, Transcript
 from envyard.kinds.relay import Relay, since_last_reply, tidy
 from envyard.kinds.tasks import Rows, make_task
 from envyard.modules.verifiers import v0_rubric
-from envyard.policies.apis.chat import write_reply
+from envyard.policies.apis.served.chat import write_reply
 
 COLUMNS = "verifiers_columns"  # in a task's info: the rest of its row
 _LIVE_SERVICES = ("Judge", "Sandbox", "CliAgent", "Browser", "MCP", "OpenEnv")  # in the names of classes

@@ -62,7 +62,7 @@ def _messages(history: list[Message]) -> list[Json]:
     for message in history:
         role = "assistant" if message["role"] == "assistant" else "user"
         if role == "assistant":
-            blocks = as_it_came(message, "anthropic", _said) or _blocks(message) + _calls(message)
+            blocks = as_it_came(message, "anthropic", message_of) or _blocks(message) + calls_of(message)
             blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
         elif message["role"] == "tool":
             result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
@@ -88,7 +88,7 @@ def _image(url: str) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": head.partition(";")[0], "data": data}}
 
 
-def _calls(message: Message) -> list[Json]:
+def calls_of(message: Message) -> list[Json]:
     return [
         {"type": "tool_use", "id": call["id"], "name": function["name"], "input": function["arguments"]}
         for call in with_parsed_arguments(message).get("tool_calls") or ()
@@ -96,7 +96,7 @@ def _calls(message: Message) -> list[Json]:
     ]
 
 
-def _said(blocks: list[Json]) -> Message:
+def message_of(blocks: list[Json]) -> Message:
     def of(kind: str) -> list[Json]:
         return [block for block in blocks if block["type"] == kind]
 
@@ -136,9 +136,9 @@ class AnthropicReader(Reader):
     def _result(self) -> tuple[Message, Usage]:
         for (index, field), pieces in self._pieces.items():
             self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
-        said = _said(blocks := list(self._blocks.values()))
+        said = message_of(blocks := list(self._blocks.values()))
         if any(block["type"] not in ("text", "tool_use") for block in blocks):
-            calls = iter(_calls(said))
+            calls = iter(calls_of(said))
             said[PROVIDER_ITEMS] = {
                 "anthropic": [next(calls) if b["type"] == "tool_use" else b for b in blocks]
             }

@@ -5,7 +5,7 @@ from typing import Any
 
 from envyard.core.messages import OPAQUE, PROVIDER_ITEMS, BadCall, read_arguments, text_of
 from envyard.core.plain import dumps, loads
-from envyard.core.types import Message, Reply, Usage
+from envyard.core.types import Message, Usage
 from envyard.policies.apis.base import Api, Json, Reader, parts_of, usage_of
 from envyard.policies.apis.quirks import Feature
 from envyard.policies.apis.refusal import BrokenReply, Refusal
@@ -179,24 +179,6 @@ def _join_details(details: list[Json], pieces: list[Json], whole: bool) -> None:
             last |= {key: value for key, value in piece.items() if value} | {field: text}
         else:
             details.append(dict(piece))
-
-
-def write_reply(reply: Reply) -> Json:
-    """The reply as an endpoint would have sent it."""
-    usage, cut = reply.usage, reply.finish_reason == "length"
-    reason = "length" if cut else "tool_calls" if reply.message.get("tool_calls") else "stop"
-    return {
-        "id": "envyard",
-        "object": "chat.completion",
-        "created": 0,
-        "model": "envyard",
-        "choices": [{"index": 0, "message": reply.message, "finish_reason": reason}],
-        "usage": {
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.input_tokens + usage.output_tokens,
-        },
-    }
 
 
 CHAT = Api("chat/completions", write_request, ChatReader)

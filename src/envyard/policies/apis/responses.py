@@ -30,12 +30,12 @@ def _items(message: Message) -> list[Json]:
         ]
     if message["role"] != "assistant":
         return [{"role": message["role"], "content": _content(message)}]
-    calls = [_call(call["id"], **call["function"]) for call in message.get("tool_calls") or ()]
+    calls = [call_item(call["id"], **call["function"]) for call in message.get("tool_calls") or ()]
     spoken = [{"role": "assistant", "content": text_of(message)}] if text_of(message) or not calls else []
     return as_it_came(message, "responses", _said) or spoken + calls
 
 
-def _call(call_id: str, name: str, arguments: str | Json) -> Json:
+def call_item(call_id: str, name: str, arguments: str | Json) -> Json:
     text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
     return {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
 
