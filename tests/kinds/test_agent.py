@@ -118,7 +118,38 @@ def post(base_url, api_key, *said, body=None):
         return json.load(response)["choices"][0]["message"]
 
 
-@pytest.mark.parametrize("agent", [chat, responses, messages])
+def by_reference(prompt, base_url, api_key):
+    import openai
+
+    create = openai.OpenAI(base_url=base_url, api_key=api_key).responses.create
+    same = {"model": "any", "instructions": "Be brief.", "tools": [{"type": "function", **ADD}]}
+    first = create(input=prompt, **same)
+    results = [
+        {"type": "function_call_output", "call_id": call.call_id, "output": output}
+        for call, output in zip(first.output[1:], "26", strict=True)
+    ]
+    return create(input=results, previous_response_id=first.id, **same).output_text
+
+
+def tool_runner(prompt, base_url, api_key):
+    """It sends only what is new, and leaves the rest to the server's thread."""
+    import anthropic
+
+    @anthropic.beta_tool(input_schema=SCHEMA)
+    def add(a: int) -> str:
+        return str(a + 1)
+
+    run = anthropic.Anthropic(base_url=base_url, api_key=api_key).beta.messages.tool_runner
+    asked = [{"role": "user", "content": prompt}]
+    return (
+        run(model="any", max_tokens=9, system="Be brief.", tools=[add], messages=asked)
+        .until_done()
+        .content[0]
+        .text
+    )
+
+
+@pytest.mark.parametrize("agent", [chat, responses, messages, by_reference, tool_runner])
 def test_a_client_of_each_api_plays_one_unbroken_conversation(agent):
     first = calls(("add", '{"a":   1}'), ("add", '{"a": 5}')) | {
         "content": "Well: ",

@@ -64,7 +64,8 @@ def train(tiny_model):
                 again, *_ = trainer._get_per_token_logps_and_entropies(
                     model, cat(ids, 1), cat(mask, 1), width
                 )
-                seen[-1]["recomputed"] = list(zip(again.tolist(), inputs["tool_mask"].tolist(), strict=True))
+                sampled = inputs["tool_mask"] * inputs["completion_mask"]
+                seen[-1]["recomputed"] = list(zip(again.tolist(), sampled.tolist(), strict=True))
                 return loss(model, inputs)
 
             trainer._compute_loss = watched_loss

@@ -173,8 +173,9 @@ def test_vllm_samples_turn_by_turn_from_the_weights_in_training(tiny_model, monk
     assert {call["max_tokens"] for call in calls if call["temperature"] == 0} == {1}
     training = [call for call in calls if call["temperature"] == 0.7]
     rows = [row for step in (1, 2, 3) for row in saved(f"run/samples/step-{step:06}")]
-    assert sum(call["size"] for call in training) == sum(len(row["turns"]) for row in rows) > 24
-    assert len(training) <= 3 * 3 * 2 and min(call["max_tokens"] for call in training) < 20
+    turns = [turn["usage"] for row in rows for turn in row["turns"]]
+    assert all(turn["output_tokens"] == min(20, 80 - turn["input_tokens"]) for turn in turns)
+    assert min(turn["output_tokens"] for turn in turns) < 20 and len(training) < len(turns)
     players = {(row["task_id"], row["metrics"]["player"]) for row in rows}
     assert (len(players), len({player for _, player in players})) == (6, processes)
     assert len(saved("run/evals/step-000003")) == 3 and weights("run/final")

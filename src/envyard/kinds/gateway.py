@@ -15,6 +15,7 @@ from secrets import compare_digest, token_hex
 from typing import Any, NamedTuple
 
 from envyard.core.plain import dumps, json_safe, loads, oversized
+from envyard.core.types import Message, Tools
 from envyard.kinds.relay import Relay, check_request
 from envyard.policies.apis.served import anthropic, chat, responses
 
@@ -22,6 +23,7 @@ MOST_BYTES = 32 * 2**20  # of a request
 _MOST_FROM_A_WORKSPACE = 64  # connections
 _APIS = {"completions": chat.CHAT, "responses": responses.RESPONSES, "messages": anthropic.ANTHROPIC}
 
+_Held = dict[str, tuple[list[Message], Tools]]  # conversations, by the id of their last reply
 RelayFor = Callable[[str], Relay | None]  # given the model that a request names
 
 
@@ -38,9 +40,11 @@ def open_gateway(relay_for: RelayFor, listener: socket.socket | None = None) -> 
     loop, connections = asyncio.get_running_loop(), set[socket.socket]()
     gateway = Gateway(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", f"envyard-{token_hex(16)}")
 
+    held: _Held = {}
+
     def serve(connection: socket.socket) -> None:
         with connection, suppress(OSError, CancelledError, RuntimeError):  # either end has gone
-            _Handler(connection, relay_for, loop, gateway.api_key)
+            _Handler(connection, relay_for, loop, gateway.api_key, held)
         connections.discard(connection)
 
     def accept() -> None:
@@ -65,15 +69,30 @@ def open_gateway(relay_for: RelayFor, listener: socket.socket | None = None) -> 
                     connection.shutdown(socket.SHUT_RDWR)
 
 
+def _continued(
+    earlier: tuple[list[Message], Tools], news: list[Message], tools: Tools
+) -> tuple[list[Message], Tools]:
+    """A system prompt or tools that are sent again take the place of the earlier ones."""
+    history = earlier[0]
+    if news and news[0]["role"] == "system":
+        history, news = [news[0], *history[history[0]["role"] == "system" :]], news[1:]
+    return history + news, tools or earlier[1]
+
+
 class _Handler(BaseHTTPRequestHandler):
     """Answers one request."""
 
     disable_nagle_algorithm = True
 
     def __init__(
-        self, connection: socket.socket, relay_for: RelayFor, loop: asyncio.AbstractEventLoop, key: str
+        self,
+        connection: socket.socket,
+        relay_for: RelayFor,
+        loop: asyncio.AbstractEventLoop,
+        key: str,
+        held: _Held,
     ) -> None:
-        self._relay_for, self._loop, self._key = relay_for, loop, key
+        self._relay_for, self._loop, self._key, self._held = relay_for, loop, key, held
         super().__init__(connection, ("127.0.0.1", 0), None)  # type: ignore[arg-type]
 
     def log_message(self, *_: Any) -> None:
@@ -116,6 +135,8 @@ class _Handler(BaseHTTPRequestHandler):
             if why := oversized(body):
                 raise ValueError(why)
             messages, tools = api.read(body := json_safe(body))
+            if earlier := api.previous and api.previous(body):
+                messages, tools = _continued(self._held[earlier], messages, tools)
             check_request(messages, tools)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             return self._refuse(400, f"The request cannot be read: {error!r:.300}")
@@ -127,6 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
                 400, "The model's maximum context length is reached.", "context_length_exceeded"
             )
         whole = api.write(reply, body)
+        if api.previous:
+            self._held[whole["id"]] = [*messages, reply.message], tools
         if not body.get("stream"):
             return self._send(200, dumps(whole))
         stream = b"".join(

@@ -13,7 +13,7 @@ from envyard.policies.prefixes import Ids, longest_shareable, shared_length
 from envyard.policies.tokens import Row, Sampled
 
 _MOST_NODES = 8192  # of a tree with branches, whose mask is quadratic
-_PASS_COST = 64  # tokens, which cost about as much as one more call of the model
+_PASS_COST = 32  # tokens, which cost about as much as one more call of the model
 _MOST_BYTES = 4 * 2**30  # of activations on a CPU. Beyond that they are computed again in the backward pass.
 
 # A sampled token's place among its row's ids, the token, and its cell in TRL's table.
@@ -57,7 +57,7 @@ class Tree:
         """Whether the row costs less here than alone. Here, attention spans the whole tree for each node."""
         shared = shared_length(self.last, ids)
         new, size = len(ids) - shared, len(self.ids)
-        return not new or (size + new <= most and shared + _PASS_COST > new * size / (2 * hidden_size))
+        return not new or (size + new <= most and shared + _PASS_COST > new * size / hidden_size)
 
 
 class Packed:

@@ -75,4 +75,8 @@ def events(message: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-ANTHROPIC = Served(read_request, write_reply, events)
+def previous(body: Json) -> str | None:
+    return (body.get("thread") or {}).get("previous_message_id")
+
+
+ANTHROPIC = Served(read_request, write_reply, events, previous)

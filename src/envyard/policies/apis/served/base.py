@@ -8,11 +8,15 @@ from envyard.policies.apis.base import Json
 
 
 class Served(NamedTuple):
-    """`write` takes the reply and its request. `events` cuts what it wrote into a stream."""
+    """`write` takes the reply and its request. `events` cuts what it wrote into a stream.
+
+    `previous` gives the id of any earlier reply that a request goes on from, without repeating its history.
+    """
 
     read: Callable[[Json], tuple[list[Message], Tools]]
     write: Callable[[Reply, Json], Json]
     events: Callable[[Json], Iterator[Json]]
+    previous: Callable[[Json], str | None] | None = None
 
 
 def function(name: str, description: str | None, parameters: Json | None) -> Json:

@@ -1,4 +1,4 @@
-"""OpenAI's Responses. Nothing is stored, so each request must carry its whole conversation."""
+"""OpenAI's Responses."""
 
 import os
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from envyard.policies.apis.served.base import Served, content_of, function
 
 
 def read_request(body: Json) -> tuple[list[Message], Tools]:
-    if body.get("previous_response_id") or body.get("conversation"):
-        raise ValueError("nothing is stored here, so send the whole conversation as input")
+    if body.get("conversation"):
+        raise ValueError("there are no conversation objects here, so use input or previous_response_id")
     messages: list[Message] = []
     if body.get("instructions"):
         messages.append({"role": "system", "content": body["instructions"]})
@@ -109,4 +109,4 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
     yield response["status"], {"response": response}
 
 
-RESPONSES = Served(read_request, write_reply, events)
+RESPONSES = Served(read_request, write_reply, events, lambda body: body.get("previous_response_id"))

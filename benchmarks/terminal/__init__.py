@@ -1,0 +1,1 @@
+"""Published terminal tasks beside Harbor, and published agents through the gateway."""
