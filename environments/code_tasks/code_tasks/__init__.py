@@ -26,7 +26,7 @@ def read_problems(path: str, **where: str | None) -> list[Problem]:
     problems, untested = [], []
     for number, row in enumerate(ey.read_rows(path, **where), 1):
         try:
-            problem = problem_of({name.strip().lower(): value for name, value in row.items()})
+            problem = problem_of({"_".join(name.lower().split()): value for name, value in row.items()})
         except (ValueError, TypeError, KeyError, SyntaxError, AttributeError) as error:
             raise ey.UsageError(f"{path}, row {number}: {error}") from None
         problems += [problem] if problem else []
