@@ -37,7 +37,7 @@ def configs() -> dict[str, dict[str, Any]]:
         **{f"sorting-seed-{seed}": sorting | {"seed": seed} for seed in range(2)},
         "sorting-shuffled-rewards": sorting | control,
         "sorting-curriculum": shipped("rlve/train_curriculum"),
-        **{f"games-{name}": shipped(f"gym_games/train_{name}") for name in ("lamp", "mixed", "curriculum")},
+        "lamp": shipped("gym_games/train_lamp"),
     }
 
 

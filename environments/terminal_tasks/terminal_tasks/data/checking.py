@@ -17,7 +17,7 @@ def read(name: str) -> str:
 
 def run(command: str, given: str = "") -> str:
     """What it prints, less the white space around it."""
-    if subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", "/app"]).returncode:
+    if subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", "/app"], capture_output=True).returncode:
         sys.exit("This task needs a second user. Install newuidmap, and give yourself ids in /etc/subuid.")
     variables = {"PATH": os.environ["PATH"], "HOME": "/tmp", "LANG": "C.UTF-8"}
     done = subprocess.run(
