@@ -17,7 +17,7 @@ def problem(divisor: int, rest: int) -> dict[str, Any]:
 
 
 def correct(reply: str, info: dict[str, Any]) -> dict[str, Any]:
-    grade = ey.grade_code(reply, tests=info["tests"], entry_point="total")
+    grade = ey.grade_code(reply, tests=info["tests"], entry_point="total", seconds=3)
     return {"score": grade.correct, "feedback": grade.feedback}
 
 
