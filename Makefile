@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 # All but vllm, which is for a GPU and pins its own torch and transformers.
-EXTRAS := $(addprefix --extra ,code data judge local math ray train)
+EXTRAS := $(addprefix --extra ,code data judge local math mcp ray train)
 
 # uv does not read pip's settings. With them, it finds a CPU wheel of torch where one is offered.
 FIND_LINKS := $(or $(UV_FIND_LINKS),$(PIP_FIND_LINKS),$(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null))

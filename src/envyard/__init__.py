@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from envyard._version import __version__
 from envyard.core.environment import Environment, Episode
 from envyard.core.errors import InfraError, UsageError
+from envyard.core.images import image
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message, Rollout, Score, Step, Task, Transcript
 from envyard.grading.limits import cpu_limit, is_formula
@@ -14,7 +15,8 @@ from envyard.kinds.gym import GymEnv
 from envyard.kinds.mix import Mix
 from envyard.kinds.parsers import Parser, ThinkParser, XMLParser
 from envyard.kinds.rubric import Rubric
-from envyard.kinds.tools import ToolEnv
+from envyard.kinds.tools.env import ToolEnv
+from envyard.kinds.tools.tool import MCP, Tool
 from envyard.kinds.turns import MultiTurnEnv, SingleTurnEnv
 
 if TYPE_CHECKING:
@@ -28,12 +30,14 @@ if TYPE_CHECKING:
     from envyard.grading.text import grade_text
     from envyard.kinds.agent import AgentEnv
     from envyard.modules.load import load
+    from envyard.policies.ask import ask
     from envyard.rollout.game import Game
     from envyard.runs.run import Run
     from envyard.sandbox.sandbox import Sandbox
     from envyard.sandbox.workspace import Workspace
 
 __all__ = [
+    "MCP",
     "AgentEnv",
     "Curriculum",
     "Environment",
@@ -55,6 +59,7 @@ __all__ = [
     "Step",
     "Task",
     "ThinkParser",
+    "Tool",
     "ToolEnv",
     "Transcript",
     "UsageError",
@@ -62,6 +67,7 @@ __all__ = [
     "XMLParser",
     "__version__",
     "aevaluate",
+    "ask",
     "cpu_limit",
     "entry_point",
     "evaluate",
@@ -69,6 +75,7 @@ __all__ = [
     "grade_code",
     "grade_math",
     "grade_text",
+    "image",
     "is_formula",
     "load",
     "read_rows",
@@ -85,6 +92,7 @@ _LAZY = {
     "Sandbox": "sandbox.sandbox",
     "Workspace": "sandbox.workspace",
     "aevaluate": "evaluation.evaluation",
+    "ask": "policies.ask",
     "entry_point": "bridges.verifiers.entry",
     "evaluate": "evaluation.evaluation",
     "final_answer": "grading.extract",

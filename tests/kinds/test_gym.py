@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 
 import gymnasium
@@ -8,6 +9,7 @@ from gymnasium import spaces
 from support import calls, cli, in_turn, play, saved, write_module
 
 import envyard as ey
+from envyard.core.plain import dumps
 
 
 class Echo:
@@ -231,3 +233,45 @@ def test_an_eval_runner_replaces_the_evaluation_and_is_saved(endpoint):
         (1, 0, 4),
     ]
     assert "cannot be resumed" in cli("eval", "--resume", "run").stderr
+
+
+NESTED = spaces.Dict(
+    move=spaces.Discrete(3), arm=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(-2, 2, (1,))])
+)
+
+
+@pytest.mark.parametrize(
+    ("space", "said", "played"),
+    [
+        (spaces.Box(-2, 2, (2,)), "\u22121.5, \u20130.5", [-1.5, -0.5]),
+        (spaces.MultiBinary([2, 2]), "1 0 0 1", [[1, 0], [0, 1]]),
+        (spaces.MultiBinary(2), "1 2", None),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(5)]), "I choose (1, 4)", [1, 4]),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(5)]), "[1]", None),
+        (
+            NESTED,
+            '```json\n{"move": 2,\n"arm": [[0, 1], [\u22121]]}\n```',
+            {"move": 2, "arm": [[0, 1], [-1]]},
+        ),
+        (NESTED, '{"move": 3, "arm": [[0, 1], [1]]}', None),
+    ],
+)
+def test_composite_spaces_and_other_minus_signs(space, said, played):
+    actions = []
+
+    class Keeps(Echo):
+        def step(self, action):
+            assert space.contains(action)
+            actions.append(json.loads(dumps(action)))
+            return "", 1, True, False, {}
+
+    play(ey.GymEnv(Keeps, {"action_space": space}), lambda _: said, num_examples=1)
+    assert actions == [played] * (played is not None)
+
+
+def test_an_observation_may_be_an_image(endpoint):
+    picture = ey.image(b"GIF89a")
+    env = ey.GymEnv(Echo, obs_to_text=lambda obs: ["Look.", picture], max_episode_steps=2)
+    endpoint.play(env, lambda _: "a", num_examples=1)
+    seen = [message["content"] for message in endpoint.bodies[1]["messages"] if message["role"] == "user"]
+    assert seen == [[{"type": "text", "text": "Look."}, picture]] * 2

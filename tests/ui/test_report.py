@@ -5,7 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, cli
+from runs.test_images import LOOKING, SEEING
+from support import ROOT, cli, play, write_module
 
 from envyard.runs.store import read_metadata
 from envyard.ui.charts import histogram, line_chart
@@ -107,3 +108,13 @@ def test_only_an_earlier_report_is_replaced():
 def test_charts_take_any_numbers_and_any_names(values):
     for chart in (histogram("<a>", values), line_chart("<a>", {"&\x00": list(enumerate(values))})):
         assert "nan" not in chart and ElementTree.fromstring(chart).find("{*}text").text == "<a>"
+
+
+@pytest.mark.slow
+def test_images_are_shown(report):
+    play(write_module(SEEING), LOOKING, save=True, output_dir="run")
+    page = report("run")
+    page.locator("#list summary").first.click()
+    page.locator("#list img").last.wait_for()
+    widths = "all => Promise.all(all.map(each => each.decode().then(() => each.naturalWidth)))"
+    assert page.locator("#list img").evaluate_all(widths) == [5, 3]

@@ -140,6 +140,33 @@ def test_deadlines_the_sandbox_and_errors_hold_on_a_node(cluster):
 
 
 @pytest.mark.slow
+def test_a_node_asks_its_helper_models_through_the_run(cluster):
+    script = """
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+    import json, threading
+
+    class Judge(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            choice = {"message": {"content": "yes"}, "finish_reason": "stop"}
+            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Judge)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    roles = {"judge": {"model": "j", "base_url": f"http://127.0.0.1:{server.server_port}/v1"}}
+    ey.evaluate("custom.py", "oracle", roles=roles, ray=sys.argv[1], output_dir="run")
+    """
+    write_module("""
+    def load_environment():
+        return ey.SingleTurnEnv([{"question": "?", "answer": n} for n in range(4)], ey.Rubric([ey.Judge()]))
+    """)
+    done = cluster.run([sys.executable, write_module(script, "drive"), ADDRESS])
+    assert [(row["reward"], len(row["helper_calls"])) for row in saved()] == [(1, 1)] * 4, done.stderr
+
+
+@pytest.mark.slow
 def test_a_module_that_fails_on_every_node_is_bad_input(cluster):
     done = cluster.run(
         [*COMMAND, "eval", write_module("def load_environment(): 1 / 0"), "-m", "oracle", "--ray", "auto"]

@@ -18,6 +18,7 @@ from envyard.rollout.blocking import together
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 from envyard.workers.handle import Handle
+from envyard.workers.helpers import Helpers
 
 _IN_FLIGHT = 16
 _TASKS_PLAYED = 320  # in all, with 4 to 16 for each tag
@@ -33,13 +34,18 @@ class Report(NamedTuple):
         return all(finding.severity != "error" for finding in self.findings)
 
 
-async def check(env: str, args: dict[str, Any] | None, step_timeout: float) -> Report:
-    spec = EnvSpec.of(env, env_args=args, step_timeout=step_timeout)
+async def check(
+    env: str, args: dict[str, Any] | None, step_timeout: float, roles: dict[str, Any] | None = None
+) -> Report:
+    spec = EnvSpec.of(env, env_args=args, step_timeout=step_timeout, roles=roles)
+    helpers = Helpers(spec.roles, shared={})  # or a helper's chance would look like a reward that varies
     async with AsyncExitStack() as stack:
-        here = await stack.enter_async_context(open_environment(spec, "eval"))
+        here = await stack.enter_async_context(open_environment(spec, "eval", helpers=helpers))
         split = "eval" if "eval" in here.description.splits else here.description.splits[0]
         one_worker = replace(spec, workers=1)  # so that episodes meet
-        elsewhere = await stack.enter_async_context(open_environment(one_worker, split, salt=1))
+        elsewhere = await stack.enter_async_context(
+            open_environment(one_worker, split, salt=1, helpers=helpers)
+        )
         audit = _Audit(here, elsewhere)
         try:
             samples = [await read_sample(here, split, part) for part in here.description.parts]

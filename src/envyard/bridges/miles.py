@@ -32,6 +32,7 @@ class _Config(msgspec.Struct, forbid_unknown_fields=True):
 
     env: str | None = None
     env_args: dict[str, Any] | None = None
+    roles: dict[str, Any] | None = None
     difficulty: int | None = None
     step_timeout: float | None = None
     workers: int | None = None
@@ -158,7 +159,11 @@ class CurriculumSource:
                 "and --num-rollout, since it has no epochs."
             )
         spec = EnvSpec.of(
-            config.env, env_args=config.env_args, step_timeout=config.step_timeout, workers=config.workers
+            config.env,
+            env_args=config.env_args,
+            roles=config.roles,
+            step_timeout=config.step_timeout,
+            workers=config.workers,
         )
         opening = TicketCurriculum.open(spec, config.difficulty, args.rollout_seed, args.n_samples_per_prompt)
         self._drawing = _drawing = wait_for(opening)

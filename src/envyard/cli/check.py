@@ -10,6 +10,7 @@ def check_command(
     /,
     *,
     env_args: EnvArgs = None,
+    roles: str | None = None,
     step_timeout: float = 10.0,
     json: bool = False,
 ) -> int:
@@ -18,9 +19,10 @@ def check_command(
     Args:
         env: A module's name, its folder, a .py file, or a .toml mix.
         env_args: The module's arguments, as a JSON object.
+        roles: The helper models, as a JSON object with a name or a model table for each role.
         step_timeout: Seconds after which a call into the environment counts as hung. By default 10.
         json: Print the findings as one JSON object.
     """
-    report = run_async(check(env, json_object(env_args), step_timeout))
+    report = run_async(check(env, json_object(env_args), step_timeout, json_object(roles, "--roles")))
     print(ascii_json({"ok": report.ok, **report._asdict()}) if json else show_report(report))
     return int(not report.ok)

@@ -13,6 +13,7 @@ def dataset_command(
     trainer: str,
     output: File,
     env_args: EnvArgs = None,
+    roles: str | None = None,
     split: str = "train",
     num_examples: Tasks = None,
     difficulty: int | None = None,
@@ -27,6 +28,7 @@ def dataset_command(
         trainer: skyrl, verl, miles, slime or open-instruct.
         output: A new .jsonl or .parquet file.
         env_args: The module's arguments, as a JSON object.
+        roles: The helper models, as a JSON object with a name or a model table for each role.
         split: The split to take tasks from. By default train.
         num_examples: How many tasks, from the first; -1 for all. By default all, or 100 of an endless split.
         difficulty: The level, for an environment that has levels.
@@ -35,6 +37,6 @@ def dataset_command(
         workers: The most worker processes, here and for each of the trainer's processes.
     """
     limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
-    spec = EnvSpec.of(env, env_args=json_object(env_args), **limits)
+    spec = EnvSpec.of(env, env_args=json_object(env_args), roles=json_object(roles, "--roles"), **limits)
     rows = run_async(write_dataset(spec, trainer, output, split, num_examples, difficulty))
     say(f"Wrote {rows:,} tasks to {output}.")

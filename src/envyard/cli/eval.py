@@ -39,6 +39,7 @@ def eval_command(
     max_tokens: Tokens = None,
     temperature: Annotated[float | None, Parameter(alias="-T")] = None,
     env_args: EnvArgs = None,
+    roles: str | None = None,
     sampling_args: Annotated[str | None, Parameter(alias="-S")] = None,
     save: Annotated[bool, Parameter(alias="-s", negative="--no-save")] = True,
     output_dir: Folder = None,
@@ -74,6 +75,7 @@ def eval_command(
         max_tokens: The most tokens in one reply.
         temperature: The sampling temperature.
         env_args: The module's arguments, as a JSON object.
+        roles: The helper models, as a JSON object with a name or a model table for each role.
         sampling_args: More sampling settings, as a JSON object.
         save: Save the run, as is the default.
         output_dir: A new folder for the run.
@@ -94,6 +96,7 @@ def eval_command(
     """
     flags = given(**locals())
     flags |= {"env_args": json_object(env_args), "sampling_args": json_object(sampling_args, "-S")}
+    flags["roles"] = json_object(roles, "--roles")
     options = cast(Options, {name: value for name, value in flags.items() if name in Options.__annotations__})
     try:
         run = run_async(Evaluation(env, model, options, keep_unsaved=False).run())

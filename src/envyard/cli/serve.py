@@ -14,6 +14,7 @@ def serve_command(
     /,
     *,
     env_args: EnvArgs = None,
+    roles: str | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     max_sessions: int = 1024,
@@ -30,6 +31,7 @@ def serve_command(
     Args:
         env: A module's name, its folder, a .py file, or a .toml mix.
         env_args: The module's arguments, as a JSON object.
+        roles: The helper models, as a JSON object with a name or a model table for each role.
         host: The address to listen on. By default 127.0.0.1; any but loopback needs ENVYARD_TOKEN.
         port: By default 8000; 0 takes a free one.
         max_sessions: Connections at once. By default 1024.
@@ -50,4 +52,7 @@ def serve_command(
     if not 0 <= port <= 65535:
         raise UsageError(f"--port must be from 0 to 65535, but is {port}.")
     limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
-    run_async(serve(EnvSpec.of(env, env_args=json_object(env_args), ray=ray, **limits), host, port, bounds))
+    spec = EnvSpec.of(
+        env, env_args=json_object(env_args), roles=json_object(roles, "--roles"), ray=ray, **limits
+    )
+    run_async(serve(spec, host, port, bounds))

@@ -26,6 +26,7 @@ def train_command(
     *,
     model: Model = None,
     env_args: EnvArgs = None,
+    roles: str | None = None,
     group_size: Rollouts = None,
     max_tokens: Tokens = None,
     steps: int | None = None,
@@ -42,6 +43,7 @@ def train_command(
         source: A .toml or .json config; or a module's name, its folder, a .py file, or a .toml mix.
         model: A Hugging Face hub id, or a model's folder.
         env_args: The module's arguments, as a JSON object.
+        roles: The helper models, as a JSON object with a name or a model table for each role.
         group_size: Rollouts of each task. By default 8.
         max_tokens: The most tokens in one reply. By default 512.
         steps: Optimiser steps in all. By default 100.
@@ -53,7 +55,7 @@ def train_command(
         json: Print the result as one JSON object.
     """
     flags = given(model=model, env_args=json_object(env_args), group_size=group_size, max_tokens=max_tokens)
-    flags |= given(steps=steps, seed=seed, workers=workers, ray=ray)
+    flags |= given(steps=steps, seed=seed, workers=workers, ray=ray, roles=json_object(roles, "--roles"))
     with commanding():
         if resume and not (source or output_dir):
             folder = run.resume(resume, flags)

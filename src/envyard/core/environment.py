@@ -54,6 +54,9 @@ class Environment(ABC):
     isolated: bool = False  # each episode needs a process of its own
     single_turn: bool = False  # opens with `task.prompt` and `prefill`, and ends on the first reply
     prefill: str | None = None
+    roles: Mapping[
+        str, str | Mapping[str, Any]
+    ] = {}  # helper models for `ey.ask`, unless the run names others
     has_oracle: bool = False
     has_levels: bool = False
     curriculum: Mapping[str, Any] = {}  # its own settings for a curriculum, such as initial_difficulty
@@ -85,6 +88,8 @@ class Environment(ABC):
     # What follows is between the ready-made kinds and the runtime.
 
     _oracle_is_a_guess: bool = False  # it only repeats the row's answer, which need not be a valid reply
+
+    _own_models: Mapping[str, Any] = {}  # by role, those that its judges name
 
     @property
     def _has_summary(self) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from envyard.core.errors import UsageError
+from envyard.core.images import as_parts, is_image
 from envyard.core.plain import dumps, loads
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Message
@@ -27,6 +29,17 @@ def text_of(message: Message) -> str:
     return "" if content is None else str(content)
 
 
+def images_of(message: Message) -> list[dict[str, Any]]:
+    content = message.get("content")
+    return list(filter(is_image, content)) if isinstance(content, list) else []
+
+
+def refuse_images(messages: Sequence[Message], who: str) -> None:
+    """For whatever has only text to show a model, so that no score comes of a task that was half seen."""
+    if any(map(images_of, messages)):
+        raise UsageError(f"{who} takes only text, but a message holds an image.")
+
+
 def last_reply(completion: str | Sequence[Message]) -> str:
     """The last thing that the model said, without its reasoning."""
     if not isinstance(completion, str):
@@ -35,14 +48,19 @@ def last_reply(completion: str | Sequence[Message]) -> str:
 
 
 def as_messages(value: Any) -> list[Message]:
-    """Messages from a list of them, a single one, a user's text, or None."""
+    """Messages from a list of them, a single one, a user's text or images, or None."""
     if value is None:
         return []
     if isinstance(value, str):
         return [{"role": "user", "content": value}]
     messages = list(value) if isinstance(value, list | tuple) else [value]
-    for message in messages:
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+    for at, message in enumerate(messages):
+        if isinstance(message, dict) and isinstance(message.get("role"), str):
+            if not isinstance(content := message.get("content"), str | None) and (parts := as_parts(content)):
+                messages[at] = message | {"content": parts}
+        elif parts := as_parts(value):
+            return [{"role": "user", "content": parts}]
+        else:
             raise TypeError(f'A message is a dict with "role" and "content", but got {message!r:.200}.')
     return messages
 

@@ -22,6 +22,8 @@ def _unwrap(value: Any) -> Any:
         return dict(value)
     if hasattr(value, "__fspath__"):
         return value.__fspath__()
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json")
     raise TypeError(f"A {type(value).__name__} is not plain data. Use numbers, text, lists and dicts.")
 
 

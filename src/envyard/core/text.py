@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 
-from envyard.core.messages import text_of
+from envyard.core.messages import images_of, text_of
 from envyard.core.types import Message
 
 log = logging.getLogger("envyard")  # notices for the user
@@ -32,7 +32,7 @@ def shorten(text: str, limit: int | None) -> str:
 
 
 def show_message(message: Message, limit: int | None = None) -> str:
-    parts = [shorten(text_of(message), limit)]
+    parts = [shorten(text_of(message), limit), *["[image]"] * len(images_of(message))]
     if reasoning := message.get("reasoning_content"):
         parts.insert(0, f"(reasoning) {shorten(str(reasoning), limit)}")
     for call in message.get("tool_calls") or ():

@@ -7,7 +7,7 @@ of one that the turn before was shown: `"after": [position, words]`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from envyard.core.messages import FROM_ENVIRONMENT, is_reply
 from envyard.core.plain import digest
-from envyard.core.types import Message, Reply, Rollout, Score, Step, Task, Tools, Transcript, Turn
+from envyard.core.types import HelperCall, Message, Reply, Rollout, Score, Step, Task, Tools, Transcript, Turn
 
 _WORTH_SHARING = 20  # words
 _words = re.compile(r"(?<=\s)").split
@@ -114,6 +114,19 @@ def model_calls(rollout: Rollout) -> Iterator[ModelCall]:
             tools = tools if turn is None or turn.tools is UNSET else turn.tools
             yield ModelCall(shown, tools, message)
         history.append({key: value for key, value in message.items() if key != FROM_ENVIRONMENT})
+
+
+def helper_context(messages: list[Message], previous: list[Message]) -> list[dict[str, Any]]:
+    """A helper call's `shown`. `previous` is what the last call of its role was shown, and its reply."""
+    return _pieces(messages, [], previous)
+
+
+def shown_to_helpers(calls: Iterable[HelperCall]) -> Iterator[list[Message]]:
+    previous: dict[str, list[Message]] = {}
+    for call in calls:
+        shown = _expanded(call.shown, [], previous.get(call.role, []))
+        previous[call.role] = [*shown, call.reply]
+        yield shown
 
 
 def _functions(tools: Tools) -> Tools:

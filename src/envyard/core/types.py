@@ -103,6 +103,18 @@ class Turn(Struct, frozen=True):
     tools: Tools | UnsetType = UNSET  # if not those of the turn before
 
 
+class HelperCall(Struct, frozen=True, omit_defaults=True):
+    """The record of one `ey.ask`. `shown` is in pieces, like a turn's context, and `usage` has its cost."""
+
+    role: str
+    model: str
+    key: str  # a hash of all that decides the answer, by which a replay finds it
+    turn: int  # how many turns the policy had taken
+    shown: list[dict[str, Any]]
+    reply: Message
+    usage: Usage
+
+
 class Transcript(Struct):
     """An episode so far. `stop_condition` says why it ended, once it has."""
 
@@ -198,6 +210,7 @@ class Rollout(Struct, kw_only=True):
     task_digest: str = ""  # of the whole task, styling included, to notice a change on resume
     replays: int | UnsetType = UNSET  # how often its actions were executed again, in another worker
     irreversible: bool | UnsetType = UNSET  # it used a workspace, so it is never replayed
+    helper_calls: list[HelperCall] | UnsetType = UNSET
 
 
 def value_of(rollout: Rollout, metric: str | None) -> float | None:

@@ -21,7 +21,7 @@ from envyard.evaluation.settings import ModelLike, Options
 from envyard.evaluation.writer import RunWriter
 from envyard.policies.base import Policy
 from envyard.policies.choose import choose_policy
-from envyard.policies.limits import Budgeted
+from envyard.policies.limits import Budget, Budgeted
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout.blocking import run_main, wait_for
 from envyard.rollout.opening import check_split, count_tasks, open_environment
@@ -35,6 +35,7 @@ from envyard.runs.secrets import Secrets
 from envyard.runs.store import EnvLog, RunFolder, check_unused, read_metadata
 from envyard.ui.progress import show_notices, show_progress
 from envyard.workers.handle import Handle
+from envyard.workers.helpers import Helpers
 from envyard.workers.in_process import InProcess
 
 _RESHAPING = ("num_examples", "rollouts_per_example", "metric", "price")
@@ -63,6 +64,9 @@ class Evaluation:
                 spec = settings.revive(self._run, self._env, self._model)
                 self._notice_changed_code(spec)
             env_log = EnvLog(Secrets.of(self._run), keep=self._path is not None)
+            tokens = self._options.get("token_budget")
+            patience = self._run.retries, self._run.timeout
+            self._helpers = Helpers(spec.roles, *patience, Budget(tokens) if tokens else None)
             handle, policy = await self._open(spec, env_log)
             # Everything that can be refused is tried before anything is written.
             try:
@@ -70,7 +74,7 @@ class Evaluation:
             except EnvError as error:
                 raise UsageError(f"{spec.env_id}: {error.cause}") from error
             await policy.start()
-            if budget := self._options.get("token_budget"):
+            if budget := self._helpers.budget:
                 policy = Budgeted(policy, budget)
             if self._path and not self._folder:
                 self._folder = self._stack.enter_context(closing(RunFolder(self._path, new=True)))
@@ -134,7 +138,9 @@ class Evaluation:
             await asyncio.gather(connecting, return_exceptions=True)
 
     async def _connect(self, spec: EnvSpec, env_log: EnvLog) -> Handle:
-        handle = await self._stack.enter_async_context(open_environment(spec, self._run.split, env_log.write))
+        opening = open_environment(spec, self._run.split, env_log.write, helpers=self._helpers)
+        handle = await self._stack.enter_async_context(opening)
+        handle.check_roles()
         self._run.has_eval_runner = handle.description.has_eval_runner
         if self._run.has_eval_runner and spec.module and spec.workers != 0:
             self._run.workers = 0  # the runner needs the environment and the policy side by side

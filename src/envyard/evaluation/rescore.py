@@ -19,6 +19,7 @@ from envyard.policies.scripted import ReplayDiverged
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
+from envyard.rollout.settings import checked
 from envyard.runs.journal import Saved
 from envyard.runs.metadata import Metadata
 from envyard.runs.run import Run
@@ -35,8 +36,12 @@ class Change(NamedTuple):
     diverged: str | None  # how the episode differs from the recording
 
 
-async def rescore(path: Path, args: dict[str, Any], output: Path | None) -> tuple[Run, list[Change]]:
+async def rescore(
+    path: Path, args: dict[str, Any], output: Path | None, roles: dict[str, Any] | None = None
+) -> tuple[Run, list[Change]]:
+    """Helper models are asked only what the run does not hold. `args` and `roles` replace the run's own."""
     run = read_metadata(path)
+    run.roles = (run.roles or {}) | checked({"roles": roles or {}})["roles"] or UNSET
     with closing(Results(path)) as saved:
         return await _rescore(path, run, saved, args, output)
 

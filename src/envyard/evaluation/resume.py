@@ -56,7 +56,11 @@ class Plan:
             saved: dict[int, Saved] = {}
             if lines and wanted and self._folder:
                 written = self._folder.read(lines[i] for i in wanted if i in lines)
-                saved = {each.rollout_index: Saved(rollout=each) for each in written if each.turns}
+                saved = {
+                    each.rollout_index: Saved(rollout=each)
+                    for each in written
+                    if each.turns or each.helper_calls
+                }
             for index in {*lines, *wanted} if journal and unfinished else ():
                 noted, known = unfinished.pop((task, index), None), saved.get(index)
                 if journal and index not in wanted:

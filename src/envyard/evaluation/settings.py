@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from msgspec.structs import replace
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
 
 from envyard._version import __version__
 from envyard.core.errors import UsageError, refuse_unknown
@@ -17,6 +18,7 @@ from envyard.hub.pull import origin_of
 from envyard.modules.find import Module, find
 from envyard.modules.requirements import siblings
 from envyard.policies.choose import API_NAMES, default_model, endpoint_for
+from envyard.policies.tables import ModelTable
 from envyard.rollout.settings import STORED, EnvLike, EnvSpec, check_number, checked, default_count, env_name
 from envyard.runs.cost import read_price
 from envyard.runs.metadata import Metadata
@@ -26,7 +28,6 @@ ModelLike = str | Mapping[str, Any] | Callable[..., Any]
 
 MEASURED = ("env_args", "model", "sampling_args", "split", "seed", "difficulty", "adaptive")
 _COUNTS = ("num_examples", "rollouts_per_example")
-_MODEL_TABLE = ("model", "base_url", "api_key_var", "api", "price", "sampling_args")
 _LIVE = "python:"  # starts the recorded name of a model that was a function
 
 
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     api_key_var: str | None
     api: str | None
     price: str | Sequence[float] | None
+    roles: Mapping[str, str | Mapping[str, Any]] | None
     num_examples: int | None
     rollouts_per_example: int | None
     concurrency: int | None
@@ -64,11 +66,7 @@ class Options(TypedDict, total=False):
 
 def _unpacked(table: Mapping[str, Any], options: Options) -> tuple[str, Options]:
     """A model table as a name and options. The table's settings win, since they are that model's own."""
-    refuse_unknown(table, _MODEL_TABLE, "A model table has no key")
-    own = checked(dict(table))
-    for name in _MODEL_TABLE[:4]:
-        if not isinstance(own.get(name, None if name == "model" else ""), str):
-            raise UsageError(f'"{name}" in a model table must be text, but is {own.get(name)!r:.100}.')
+    own = checked(asdict(ModelTable.read(table)))
     sampling = own.get("sampling_args", {})
     shared = {name: value for name, value in checked(dict(options)).items() if name not in sampling}
     own["sampling_args"] = shared.get("sampling_args", {}) | sampling
@@ -157,6 +155,15 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
             raise UsageError(
                 f"A resumed run keeps its {name}, {getattr(was, name)!r}. To change it, start a new run."
             )
+    if "roles" in given:
+        given["roles"] = (was.roles or {}) | given["roles"]
+        for role, table in (was.roles or {}).items():
+            if not is_same(measured_roles(given["roles"])[role], measured_roles({role: table})[role]):
+                raise UsageError(
+                    f'A resumed run keeps the model and the sampling_args of its role "{role}". '
+                    "To change them, rescore it or start a new run."
+                )
+        given["roles"] = given["roles"] or UNSET
     if isinstance(env, str | os.PathLike) and env_name(env) != was.env_id:
         raise UsageError(f"The run is of {was.env_id}, not of {env}.")
     for name in _COUNTS:
@@ -165,6 +172,11 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
                 f"The run has {name}={getattr(was, name)}. Resuming can raise that, but not lower it."
             )
     return replace(was, **given)
+
+
+def measured_roles(roles: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides the helpers' answers, as against where they are asked."""
+    return {role: [table["model"], table.get("sampling_args") or {}] for role, table in roles.items()}
 
 
 def revive(run: Metadata, env: EnvLike | None, model: ModelLike | None) -> EnvSpec:
@@ -176,13 +188,15 @@ def revive(run: Metadata, env: EnvLike | None, model: ModelLike | None) -> EnvSp
     run.sampling_args, run.base_url = reveal([run.sampling_args, run.base_url])
     spec = spec_of(run, env)
     run.env_args, run.mix, run.cwd = spec.env_args, spec.mix, spec.cwd
+    run.roles = spec.roles or UNSET
     return spec
 
 
 def spec_of(run: Metadata, env: EnvLike | None = None) -> EnvSpec:
     """An installed module is found by its name, since it may have been installed again elsewhere."""
     is_installed = run.version_info.get("env_source") == "installed"
-    stored = EnvSpec(**{name: getattr(run, name) for name in STORED})
+    fields: dict[str, Any] = {name: getattr(run, name) for name in STORED} | {"roles": run.roles or {}}
+    stored = EnvSpec(**fields)
     return stored.found_again(env or (run.env_id if is_installed else None))
 
 

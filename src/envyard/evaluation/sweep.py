@@ -140,6 +140,7 @@ def _folder(point: Point, config: Path, output: Path | None) -> Path:
     table = point.settings["model"] if isinstance(point.settings.get("model"), dict) else {}
     own = point.varied | table  # one model may be tried at several endpoints, or through several APIs
     where = [own.get("base_url"), own["api"]] if "api" in own else own.get("base_url")
-    identity = digest([getattr(run, field) for field in _IDENTITY], where)
+    helpers = [settings.measured_roles(run.roles)] if run.roles else []
+    identity = digest([getattr(run, field) for field in _IDENTITY], where, *helpers)
     usual = settings.default_folder(run, spec.module).parent
     return (output / usual.name if output else usual) / f"{config.stem}-{identity[:8]}"

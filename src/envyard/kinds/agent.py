@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from envyard.core.calling import ByName, maybe_await
 from envyard.core.environment import Episode
 from envyard.core.errors import OUT_OF_TIME, InfraError, UsageError
-from envyard.core.messages import text_of
+from envyard.core.messages import refuse_images, text_of
 from envyard.core.system import in_background
 from envyard.core.types import MaybeAsync, Reply, Score, Step, Task, Transcript, failure_of
 from envyard.kinds.dataset_env import DatasetEnv, DatasetEpisode, Options, State
@@ -75,6 +75,7 @@ class _AgentEpisode(Relay, DatasetEpisode):
         self._failure = ""
 
     async def reset(self) -> Step:
+        refuse_images(self.task.prompt, "An agent's prompt")
         await maybe_await(self.env.setup_state(self.state))
         if isinstance(self.env._agent, str) and "workspace" not in self.state:
             self.state["workspace"] = await Workspace().start()

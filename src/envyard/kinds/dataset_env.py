@@ -16,6 +16,7 @@ from envyard.kinds.rubric import (
     grade_group,
     has_group_rewards,
     is_deterministic,
+    own_models,
     reward_inputs,
 )
 from envyard.kinds.tasks import Dataset, Generate, Generated, Row, Rows, Source, make_task
@@ -40,6 +41,7 @@ class SharedOptions(TypedDict, total=False):
     deterministic: bool
     isolated: bool
     curriculum: Mapping[str, Any]
+    roles: Mapping[str, str | Mapping[str, Any]]
 
 
 class Options(SharedOptions, total=False):
@@ -61,6 +63,7 @@ class DatasetEnv(Environment):
         for name, value in options.items():
             if hasattr(Environment, name):
                 setattr(self, name, value)
+        self._own_models = own_models(self.rubric)
         oracle = options.get("oracle")
         self._oracle = ByName(oracle, _ORACLE_INPUTS) if oracle else None
         self.has_oracle = oracle is not None

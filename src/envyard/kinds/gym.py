@@ -48,7 +48,7 @@ class GymEnv(DatasetEnv):
         num_train_episodes: int = 1000,
         max_episode_steps: int = 1000,
         action_parser: Callable[[str], Any] | None = None,
-        obs_to_text: Callable[[Any], str] | None = None,
+        obs_to_text: Callable[[Any], Any] | None = None,
         *,
         rubric: Rubric | None = None,
         num_eval_episodes: int | None = None,

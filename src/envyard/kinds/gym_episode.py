@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from envyard.core.calling import maybe_await, needs_no_loop
 from envyard.core.errors import InfraError, UsageError
-from envyard.core.messages import BadCall, last_reply, read_arguments, text_of
+from envyard.core.images import as_parts
+from envyard.core.messages import BadCall, images_of, last_reply, read_arguments, text_of
 from envyard.core.plain import dumps, plain
 from envyard.core.types import Message, Score, Step, Task, Transcript
 from envyard.kinds.dataset_env import DatasetEnv, DatasetEpisode
@@ -14,13 +15,15 @@ from envyard.kinds.spaces import Actions, actions_of
 
 _TOOL = "act"
 
+Content = str | list[dict[str, Any]]
+
 
 class GymRules(NamedTuple):
     """`GymEnv`'s arguments of the same names."""
 
     max_episode_steps: int
     action_parser: Callable[[str], Any] | None
-    obs_to_text: Callable[[Any], str] | None
+    obs_to_text: Callable[[Any], Any] | None
     action_names: Sequence[str] | None
     action_tools: bool
     max_action_retries: int
@@ -55,13 +58,13 @@ class GymEpisode(DatasetEpisode):
         rules = self._rules = self._rules._replace(**own)
         result = await maybe_await(sim.reset(**self._reset_arguments()))
         with_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        text = self._observe(*result) if with_info else self._observe(result, {})
+        seen = self._observe(*result) if with_info else self._observe(result, {})
         self._actions = self._find_actions()
         how = f"Call {_TOOL} with your action" if rules.action_tools else "Reply with your action"
         wanted = self._actions.wanted
         self._how = f"{how}: {wanted}." if wanted else f"{how}." if rules.action_tools else ""
         self._add("system", getattr(sim, "instructions", None), self._how)
-        self._add("user", text)
+        self._add("user", seen)
         self.messages = self.messages or [{"role": "user", "content": ""}]
         arguments = {"type": "object", "properties": {"action": self._actions.schema}, "required": ["action"]}
         tool = {
@@ -95,29 +98,31 @@ class GymEpisode(DatasetEpisode):
             f"There is no default way to read an action in {space}. Give GymEnv an action_parser."
         )
 
-    def _add(self, role: str, *texts: str | None) -> None:
+    def _add(self, role: str, *contents: Content | None) -> None:
         """Add to the opening system or user message, since many chat templates allow only one of each."""
-        if not any(texts):
+        if not any(contents):
             return
         at = 0 if role == "system" else len(self.messages) - 1
         if not self.messages or self.messages[at]["role"] != role:
             at += role == "user"
             self.messages.insert(at, {"role": role, "content": ""})
-        self.messages[at] = {
-            "role": role,
-            "content": "\n\n".join(filter(None, (text_of(self.messages[at]), *texts))),
-        }
+        before = self.messages[at]["content"] if images_of(self.messages[at]) else text_of(self.messages[at])
+        pieces = [
+            p for each in (before, *contents) if each for p in (each if isinstance(each, list) else [each])
+        ]
+        self.messages[at] = {"role": role, "content": as_parts(pieces) or "\n\n".join(map(str, pieces))}
 
-    def _observe(self, obs: Any, info: Any) -> str:
+    def _observe(self, obs: Any, info: Any) -> Content:
         self.state["obs"], self.state["step_info"] = obs, info
-        return str(self._rules.obs_to_text(obs) if self._rules.obs_to_text else _without_numpy(obs))
+        shown = self._rules.obs_to_text(obs) if self._rules.obs_to_text else _without_numpy(obs)
+        return as_parts(shown) or str(shown)
 
     @needs_no_loop
     async def step(self, message: Message) -> Step:
         self._turn_starts.append(len(self.messages))
         reward, messages = 0.0, []
         for call in message.get("tool_calls") or [None]:
-            text = "Not done: the episode is over."
+            text: Content = "Not done: the episode is over."
             if not (self._terminated or self._truncated):
                 earned, text = await self._act(message, call)
                 reward += earned
@@ -135,7 +140,7 @@ class GymEpisode(DatasetEpisode):
             return list(self.messages)
         return self.messages[: starts[0]] + self.messages[starts[-size:][0] :]
 
-    async def _act(self, message: Message, call: dict[str, Any] | None) -> tuple[float, str]:
+    async def _act(self, message: Message, call: dict[str, Any] | None) -> tuple[float, Content]:
         try:
             action = await self._read_action(message, call)
         except (InfraError, UsageError, MemoryError):

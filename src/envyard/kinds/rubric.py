@@ -85,11 +85,17 @@ def is_deterministic(rubric: Rubric) -> bool:
     return all(getattr(entry.call.func, "deterministic", True) for entry in rubric._solo + rubric._group)
 
 
+def own_models(rubric: Rubric) -> dict[str, Any]:
+    """The models that its judges name, by role."""
+    funcs = (entry.call.func for entry in rubric._solo + rubric._group)
+    return {role: table for func in funcs for role, table in getattr(func, "_own_models", {}).items()}
+
+
 async def grade(rubric: Rubric, values: Mapping[str, Any]) -> Score:
     """One rollout's score, given its `reward_inputs`."""
     total = Score(0.0)
     for entry in rubric._solo:
-        total += _read(entry, await maybe_await(entry.call(values)))
+        total += _read(entry, await maybe_await(entry.call(values)), total)
     return total
 
 
@@ -102,7 +108,7 @@ async def grade_group(rubric: Rubric, members: list[dict[str, Any]], scores: lis
         is_list = isinstance(results, Sized) and not isinstance(results, str | dict)
         if not is_list or len(results) != len(scores):
             raise TypeError(f"{entry.name}() must return {len(scores)} results, but gave {results!r:.200}.")
-        scores = [score + _read(entry, result) for score, result in zip(scores, results, strict=True)]
+        scores = [score + _read(entry, result, score) for score, result in zip(scores, results, strict=True)]
     return scores
 
 
@@ -130,8 +136,11 @@ def _number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _read(entry: _Entry, result: Any) -> Score:
-    """One function's share of the score. A metric may be undefined; a reward may not."""
+def _read(entry: _Entry, result: Any, so_far: Score) -> Score:
+    """One function's share of the score. A metric may be undefined; a reward may not.
+
+    A metric or note whose name an earlier function has taken gets this one's name before it.
+    """
     extras = dict(result) if isinstance(result, dict) else {"score": result}
     value = _number(extras.pop("score", None))
     if value is None and entry.weight:
@@ -142,6 +151,7 @@ def _read(entry: _Entry, result: Any) -> Score:
     metrics = {} if value is None else {entry.name: value}
     notes = {}
     for key, extra in extras.items():
+        key = f"{entry.name}/{key}" if key in so_far.metrics or key in so_far.notes else key
         if (number := _number(extra)) is not None:
             metrics[str(key)] = number
         elif extra is not None and not isinstance(extra, float):

@@ -1,14 +1,16 @@
 """From a Gym action space to instructions, a parser and a JSON schema, without importing Gym."""
 
+import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from envyard.core.errors import UsageError
-from envyard.core.plain import plain
+from envyard.core.plain import dumps, plain
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
+_MINUS = re.compile(r"(?<![\w.])[\u2010-\u2014\u2212\ufe63\uff0d](?=\.?\d)")  # and dashes that stand for it
 
 
 class Actions(NamedTuple):
@@ -28,6 +30,10 @@ def actions_of(space: Any, names: Sequence[str] | None) -> Actions | None:
     if "MultiDiscrete" in kinds:
         low = getattr(space, "start", space.nvec * 0)
         return _array(space, low, low + space.nvec - 1)
+    if "MultiBinary" in kinds:
+        return _array(space, [0] * math.prod(space.shape), [1] * math.prod(space.shape))
+    if kinds & {"Tuple", "Dict"} and hasattr(space, "spaces"):
+        return _composite(space.spaces)
     if "Box" in kinds:
         return _array(space, space.low, space.high)
     if "Text" in kinds:
@@ -42,7 +48,12 @@ def actions_of(space: Any, names: Sequence[str] | None) -> Actions | None:
 def _last_line(text: str) -> str:
     """A model may think aloud above its action, and may label it."""
     lines = [line for line in text.splitlines() if re.search(r"\w", line)]
-    return re.split(r"(?i)\b(?:action|answer)\W{0,3}:", lines[-1])[-1][-10_000:] if lines else ""
+    line = re.split(r"(?i)\b(?:action|answer)\W{0,3}:", lines[-1])[-1][-10_000:] if lines else ""
+    return _with_plain_minus(line)
+
+
+def _with_plain_minus(text: str) -> str:
+    return _MINUS.sub("-", text)
 
 
 def _discrete(values: range, names: Sequence[str] | None) -> Actions:
@@ -85,7 +96,9 @@ def _array(space: Any, low: Any, high: Any) -> Actions:
             inside = least - 1e-6 * abs(least) <= number <= most + 1e-6 * abs(most)
             if not inside or abs(number) > 1e38 or (whole and not number.is_integer()):
                 raise ValueError(f"{number:g} is not allowed")
-        return numpy.array(numbers).reshape(space.shape).clip(low, high).astype(space.dtype)
+        return (
+            numpy.clip(numbers, numpy.ravel(low), numpy.ravel(high)).reshape(space.shape).astype(space.dtype)
+        )
 
     what = f"{size} {'whole ' * whole}number{'s' * (size > 1)}"
     each = f"each {ranges[0]}" if len(set(ranges)) == 1 else f"in order: {'; '.join(ranges)}"
@@ -96,3 +109,55 @@ def _array(space: Any, low: Any, high: Any) -> Actions:
         "maxItems": size,
     }
     return Actions(f"{what}, {ranges[0]}" if size == 1 else f"{what} on one line, {each}", parse, schema)
+
+
+def _composite(spaces: Any) -> Actions | None:
+    """A Dict's action is a JSON object, and a Tuple's a JSON list."""
+    is_dict = isinstance(spaces, Mapping)
+    named = list(spaces.items() if is_dict else enumerate(spaces))
+    parts = {name: actions for name, space in named if (actions := actions_of(space, None))}
+    if len(parts) < len(named):
+        return None
+
+    def parse(text: str) -> Any:
+        given = _last_json(_with_plain_minus(text[-10_000:]), "{" if is_dict else "[(")
+        given = dict(enumerate(given)) if isinstance(given, list) else given
+        if given.keys() != parts.keys():
+            raise ValueError(
+                f"it needs the keys {', '.join(map(str, parts))}"
+                if is_dict
+                else f"it needs {len(parts)} items"
+            )
+        actions = {
+            name: part.parse(given[name] if isinstance(given[name], str) else dumps(given[name]).decode())
+            for name, part in parts.items()
+        }
+        return actions if is_dict else tuple(actions.values())
+
+    schemas = {name: part.schema for name, part in parts.items()}
+    if is_dict:
+        listed = "; ".join(f'"{name}" is {part.wanted}' for name, part in parts.items())
+        schema = {"type": "object", "properties": schemas, "required": list(parts)}
+        return Actions(f"a JSON object in which ({listed})", parse, schema)
+    listed = "; ".join(f"item {number + 1} is {part.wanted}" for number, part in parts.items())
+    each = {
+        "prefixItems": list(schemas.values()),
+        "items": {},
+        "minItems": len(parts),
+        "maxItems": len(parts),
+    }
+    return Actions(f"a JSON list in which ({listed})", parse, {"type": "array", **each})
+
+
+def _last_json(text: str, openers: str) -> Any:
+    """The last whole list or object in the text. Python's way of writing one will do."""
+    for candidate in (text, text.translate(str.maketrans("()'", '[]"'))):
+        found, at = None, 0
+        while opener := re.compile(f"[{re.escape(openers)}]").search(candidate, at):
+            try:
+                found, at = json.JSONDecoder().raw_decode(candidate, opener.start())
+            except (ValueError, RecursionError):
+                at = opener.end()
+        if found is not None:
+            return found
+    raise ValueError("it holds no JSON " + ("object" if openers == "{" else "list"))

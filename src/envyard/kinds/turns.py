@@ -62,17 +62,20 @@ class MultiTurnEnv(DatasetEnv):
         self.max_turns = max_turns
         self.tool_defs: list[dict[str, Any]] | None = None
 
-    def setup_state(self, state: State) -> MaybeAsync[None]:
-        """Prepare an episode. `state` starts with `answer` and `info`; change it in place."""
+    def setup_state(self, state: State) -> MaybeAsync[Step | None]:
+        """Prepare an episode. `state` starts with `answer` and `info`; change it in place.
+
+        To add to the row's prompt before the model first speaks, return a `Step` with the messages.
+        """
         return None
 
     @abstractmethod
     def env_response(
         self, messages: list[Message], state: State
-    ) -> MaybeAsync[list[Message] | str | Step | None]:
+    ) -> MaybeAsync[list[Message] | list[Any] | str | Step | None]:
         """Answer the model's turn, which is `messages[-1]`. Set `state["done"] = True` to end.
 
-        Return the next messages, or a user's text, or a `Step` to add a reward, a prefill or a context.
+        Return the next messages, a user's text and images, or a `Step` to add a reward, prefill or context.
         """
 
     def cleanup(self, state: State) -> MaybeAsync[None]:
@@ -88,8 +91,15 @@ class Conversation(DatasetEpisode):
 
     @needs_no_loop
     async def reset(self) -> Step:
-        await maybe_await(self.env.setup_state(self.state))
-        return Step(self.task.prompt, prefill=self.env.prefill, tools=self.env.tool_defs)
+        opening = await maybe_await(self.env.setup_state(self.state))
+        opening = opening if isinstance(opening, Step) else Step()
+        self.messages += as_messages(opening.messages)
+        return replace(
+            opening,
+            messages=list(self.messages),
+            prefill=self.env.prefill if opening.prefill is None else opening.prefill,
+            tools=self.env.tool_defs if opening.tools is None else opening.tools,
+        )
 
     @needs_no_loop
     async def step(self, message: Message) -> Step:

@@ -14,33 +14,31 @@ class OutOfBudget(UsageError):
     """The token budget is spent."""
 
 
-class Budgeted(Policy):
-    """Starts a request only if those in flight, at the mean cost so far, leave some of the budget."""
+class Budget:
+    """Starts a request only if those in flight, at the mean cost so far, leave some of the tokens."""
 
-    def __init__(self, policy: Policy, budget: int) -> None:
-        super().__init__()
-        self._policy, self._budget = policy, budget
-        self.one_at_a_time = policy.one_at_a_time
+    def __init__(self, tokens: int) -> None:
+        self._tokens = tokens
         self._spent = self._replies = self._in_flight = 0
         self._change = asyncio.Event()
 
     def _may_start(self) -> bool:
-        if self._spent >= self._budget:
-            raise OutOfBudget(f"The token budget of {self._budget:,} is spent ({self._spent:,} used).")
+        if self._spent >= self._tokens:
+            raise OutOfBudget(f"The token budget of {self._tokens:,} is spent ({self._spent:,} used).")
         if not self._replies:
             return not self._in_flight
-        return self._spent * (1 + self._in_flight / self._replies) < self._budget
+        return self._spent * (1 + self._in_flight / self._replies) < self._tokens
 
-    async def act(self, request: Request) -> Reply:
+    async def spend(self, policy: Policy, request: Request) -> Reply:
         while not self._may_start():
             self._change.clear()
             await self._change.wait()
         self._in_flight += 1
         try:
-            reply = await self._policy.act(request)
+            reply = await policy.act(request)
             cost = reply.usage.input_tokens + reply.usage.output_tokens
             if not cost:
-                self.say_once(
+                policy.say_once(
                     "The model reports no token counts, so the budget takes four characters for a token."
                 )
             self._spent += cost or len(dumps([*request.messages, reply.message])) // 4
@@ -49,6 +47,18 @@ class Budgeted(Policy):
         finally:
             self._in_flight -= 1
             self._change.set()
+
+
+class Budgeted(Policy):
+    """A policy that draws on a budget, which others may share."""
+
+    def __init__(self, policy: Policy, budget: Budget) -> None:
+        super().__init__()
+        self._policy, self._budget = policy, budget
+        self.one_at_a_time = policy.one_at_a_time
+
+    async def act(self, request: Request) -> Reply:
+        return await self._budget.spend(self._policy, request)
 
 
 class Throttle:

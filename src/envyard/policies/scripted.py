@@ -12,7 +12,7 @@ from msgspec import UNSET
 
 from envyard.core.calling import maybe_await
 from envyard.core.errors import InfraError, UsageError
-from envyard.core.messages import as_assistant, count_turns
+from envyard.core.messages import as_assistant, count_turns, refuse_images
 from envyard.core.plain import dumps
 from envyard.core.system import in_background
 from envyard.core.text import printable, show_message
@@ -98,6 +98,7 @@ class HumanPolicy(Policy):
     one_at_a_time = True
 
     async def act(self, request: Request) -> Reply:
+        refuse_images(request.messages, "The terminal")
         self.say_once("Type a reply and press Enter. End a line with \\ to go on in the next.")
         roles = [message["role"] for message in request.messages]
         unseen = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0

@@ -7,6 +7,7 @@ from typing import Self, cast
 
 from msgspec import convert
 
+from envyard.core.asking import Asker
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.messages import as_assistant
@@ -35,6 +36,7 @@ class Game:
             )
         self._env, self._task = env, task
         self._referee = Referee(env, task)
+        self._asker = Asker(env.roles)
         self._score: Score | None = None
         self._async_calls = EpisodeTask()
         weakref.finalize(self, self._async_calls.end)
@@ -81,8 +83,11 @@ class Game:
     def _run(self, call: Awaitable[T]) -> T:
         """Sync code runs on this thread. A call that pauses goes on in an event loop."""
 
-        async def wait() -> T:
+        async def call_it() -> T:
             return await call
+
+        async def wait() -> T:
+            return await await_within(self._asker, call_it())
 
         async def undisturbed() -> T:
             return await await_within(PreservedRng(), wait())

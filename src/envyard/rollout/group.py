@@ -58,6 +58,7 @@ class Group:
                 play = resumed
             else:
                 play = self._start(task, index)
+                play.helper_log.remember((saved and saved.rollout.helper_calls) or ())
                 await play.run(policy, seed)
         if not self.handle.description.has_group_rewards:
             return [play.record(self.number, index)]
@@ -77,11 +78,11 @@ class Group:
             for rollout in finished:
                 self.journal.forget((self.number, rollout.rollout_index))
 
-    def _start(self, task: Task, index: int, known_turns: int = 0) -> LiveRollout:
+    def _start(self, task: Task, index: int, old: Rollout | None = None) -> LiveRollout:
         play, journal = LiveRollout(self.handle, task), self.journal
 
         def keep() -> None:
-            if journal and len(play.transcript.turns) > known_turns:
+            if journal and (not old or _has_more(play, old)):
                 journal.note((self.number, index), play)
 
         if journal and play.about.is_replayable:
@@ -93,8 +94,8 @@ class Group:
     ) -> LiveRollout | None:
         """None if the saved replies do not serve."""
         old = saved.rollout
-        play = self._start(task, index, len(old.turns))
-        play.count_replays_of(old)
+        play = self._start(task, index, old)
+        play.follow(old)
         if saved.score and old.task_digest == digest(task):
             play.restore(old)
             play.score = saved.score
@@ -112,6 +113,7 @@ class Group:
         play = LiveRollout(self.handle, task)
         if not _may_replay(play, saved):
             raise UsageError("The run cannot be replayed: its episodes have several turns, in a workspace.")
+        play.helper_log.remember(saved.helper_calls or ())
         await play.run(ReplayPolicy(saved, play.about.single_turn, self.knows_contexts))
         forfeited = "forfeit" in (saved.stop_condition, play.transcript.stop_condition)
         if play.score and not forfeited and dumps(play.transcript.completion) != dumps(saved.completion):
@@ -120,18 +122,29 @@ class Group:
         return play
 
 
+def _has_more(play: LiveRollout, saved: Rollout) -> bool:
+    """Whether it has got past a saved rollout, whose replies must not be written over until then."""
+    turns, calls = len(play.transcript.turns), play.helper_log.calls
+    is_new = bool(calls) and all(calls[-1].key != call.key for call in saved.helper_calls or ())
+    return turns > len(saved.turns) or (turns == len(saved.turns) and is_new)
+
+
 def _may_replay(play: LiveRollout, saved: Rollout) -> bool:
     return play.about.is_replayable and (play.about.single_turn or not saved.irreversible)
 
 
 async def score_group(handle: Handle, plays: list[LiveRollout]) -> None:
-    """Add any group rewards to one task's plays. Those with errors take no part, and a forfeit stands."""
+    """Add any group rewards to one task's plays. Those with errors take no part, and a forfeit stands.
+
+    Any calls to helper models go into the first one's record.
+    """
     members = [play for play in plays if play.score and play.transcript.stop_condition != "forfeit"]
     if not members or not members[0].about.has_group_rewards:
         return
     try:
         own = [play.score for play in members if play.score]
-        final = await handle.score_group(members[0].task, [play.transcript for play in members], own)
+        first, transcripts = members[0], [play.transcript for play in members]
+        final = await handle.score_group(first.task, transcripts, own, first.helper_log)
     except EnvError as error:
         for play in members:
             play.score, play.error = None, error.failure

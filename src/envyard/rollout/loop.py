@@ -41,9 +41,10 @@ class LiveRollout:
         self.recorder = Recorder(Step(task.prompt))
         self.score: Score | None = None
         self.error: Failure | None = None
-        self.on_reply: Callable[[], None] = _nothing  # called once a reply is in the transcript
+        self.on_reply: Callable[[], None] = _nothing  # called once any model's reply is recorded
         self.about = handle.description.of(task.tags)
         self._episode = handle.episode(task)
+        self.helper_log = self._episode.helper_log
         self._seconds = self._model_seconds = 0.0
 
     @property
@@ -53,6 +54,7 @@ class LiveRollout:
     async def run(self, policy: Policy, seed: int | None = None) -> None:
         """Raises only `UsageError`: that the policy can play no episode at all."""
         began = perf_counter()
+        self.helper_log.seed, self.helper_log.on_reply = seed, self.on_reply
         try:
             await self.finish(await self._converse(policy, seed))
         except UsageError:
@@ -60,6 +62,7 @@ class LiveRollout:
         except Exception as error:
             self.error = error.failure if isinstance(error, EnvError) else failure_of(error)
             self.transcript.stop_condition = self.transcript.stop_condition or "error"
+            self.helper_log.keep_unused()
         finally:
             self.close()
             self.on_reply = _nothing  # which may refer to this rollout, and keep it until a collection
@@ -103,6 +106,7 @@ class LiveRollout:
     async def step(self, reply: Reply) -> Step:
         """A reply that breaks the environment ends the episode, with its forfeit if it has one."""
         self.recorder.add_reply(reply)
+        self.helper_log.turn = len(self.transcript.turns)
         try:
             self.on_reply()
             step = await self._episode.step(reply)
@@ -132,6 +136,7 @@ class LiveRollout:
 
     def close(self) -> None:
         self._episode.close()
+        self.helper_log.close()
 
     def _forfeit(self, error: BaseException) -> Score:
         """The call was handling the model's words, so exhausting it is the model's doing."""
@@ -148,13 +153,17 @@ class LiveRollout:
         self.recorder = Recorder(Step(saved.prompt, tools=saved.tool_defs))
         ending = saved.stop_condition or "error"
         self.recorder.transcript = Transcript(saved.prompt, saved.completion, saved.turns, ending)
+        self.helper_log.keep_unused()
 
-    def count_replays_of(self, saved: Rollout) -> None:
+    def follow(self, saved: Rollout) -> None:
+        """Go on from a saved rollout's count of replays, and from its helpers' answers."""
         self._episode.replays += saved.replays or 0
+        self.helper_log.remember(saved.helper_calls or ())
 
     def record(self, example_id: int, rollout_index: int) -> Rollout:
         rollout = self.recorder.rollout(self.task, self.score)
         rollout.example_id, rollout.rollout_index, rollout.error = example_id, rollout_index, self.error
         rollout.replays, waited = self._episode.replays or UNSET, self._model_seconds
+        rollout.helper_calls = list(self.helper_log.calls) or UNSET
         rollout.timing = Timing(self._seconds, Span(waited), Span(self._seconds - waited))
         return rollout

@@ -15,6 +15,7 @@ from envyard.modules.venvs import interpreter_for
 from envyard.rollout.settings import EnvSpec, check_number
 from envyard.workers.calls import Backend
 from envyard.workers.handle import Handle
+from envyard.workers.helpers import Helpers
 from envyard.workers.in_process import InProcess
 from envyard.workers.launcher import Launcher
 from envyard.workers.mixed import MixHandle
@@ -39,12 +40,18 @@ class NeedsVenv(UsageError):
 
 @asynccontextmanager
 async def open_environment(
-    spec: EnvSpec, preload: str | None = None, output: Output = lambda line: None, salt: int = 0
+    spec: EnvSpec,
+    preload: str | None = None,
+    output: Output = lambda line: None,
+    salt: int = 0,
+    helpers: Helpers | None = None,
 ) -> AsyncIterator[Handle]:
     """Start the environment's workers, and give a handle on it.
 
     The split `preload` is loaded once, before they fork. `output` gets each line that they print.
+    Give `helpers` for other limits than the usual on the spec's roles.
     """
+    helpers = helpers or Helpers(spec.roles)
 
     async def start(source: Module | Environment, args: dict[str, object]) -> Handle:
         splits = [preload] if preload else []
@@ -55,9 +62,10 @@ async def open_environment(
         )
         stack.push_async_callback(backend.close)
         await backend.start()
-        return await Handle.open(backend)
+        return await Handle.open(backend, helpers)
 
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(helpers.close)
         try:
             members = {label: await start(find(each.name), each.args) for label, each in spec.mix.items()}
             handle = MixHandle(members, spec.mix) if members else await start(spec.source, spec.env_args)

@@ -17,6 +17,7 @@ from envyard.core.system import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
 from envyard.modules.configs import is_mix, read_mix
 from envyard.modules.find import Module, find, url_args
 from envyard.runs.secrets import Secrets, reveal
+from envyard.workers.helpers import read_roles
 
 EnvLike = str | os.PathLike[str] | Environment
 
@@ -36,6 +37,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
     env_id: str
     env_args: dict[str, Any] = {}
     mix: dict[str, Member] = {}
+    roles: dict[str, Any] = {}
     env_path: str | None = None
     cwd: str = "."
     step_timeout: float = STEP_TIMEOUT
@@ -67,7 +69,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
         return self.source if isinstance(self.source, Module) else None
 
     def stored(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in STORED}
+        return {name: getattr(self, name) for name in STORED if name != "roles" or self.roles}
 
     def secrets(self) -> Secrets:
         return Secrets(KEY_VAR, plain(self.stored()))
@@ -78,6 +80,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
         return replace(
             self,
             env_args=reveal(self.env_args),
+            roles=reveal(self.roles),
             mix={label: replace(member, args=reveal(member.args)) for label, member in self.mix.items()},
             cwd=self.cwd if os.path.isdir(self.cwd) else os.getcwd(),
             source=name if isinstance(name, Environment) else None if self.mix else find(name or self.env_id),
@@ -101,6 +104,8 @@ def checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise UsageError(f"{name} cannot be used: {reason}.")
         if name in _LEAST:
             check_number(name, value)
+        elif name == "roles":
+            given[name] = read_roles(value)
         elif name in ("env_args", "sampling_args") and not isinstance(value, dict):
             raise UsageError(f'{name} must be a JSON object, such as {{"name": 1}}, but is {value!r}.')
     try:

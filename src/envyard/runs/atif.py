@@ -3,7 +3,7 @@
 from typing import Any
 
 from envyard._version import __version__
-from envyard.core.messages import is_reply, text_of, with_parsed_arguments
+from envyard.core.messages import images_of, is_reply, text_of, with_parsed_arguments
 from envyard.core.reasoning import without_reasoning
 from envyard.core.types import Rollout
 
@@ -13,7 +13,7 @@ def trajectory(rollout: Rollout, model: str, reasoning: bool) -> dict[str, Any]:
     steps: list[dict[str, Any]] = []
     turns, made_by = iter(rollout.turns), dict[Any, dict[str, Any]]()
     for at, message in enumerate(rollout.prompt + rollout.completion):
-        role, text = message["role"], text_of(message)
+        role, text = message["role"], text_of(message) + "\n[image]" * len(images_of(message))
         if role == "tool" and (caller := made_by.get(message.get("tool_call_id"))):
             result = {"source_call_id": message["tool_call_id"], "content": text}
             caller.setdefault("observation", {"results": []})["results"].append(result)

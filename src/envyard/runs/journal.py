@@ -8,12 +8,13 @@ from typing import Protocol
 from weakref import WeakKeyDictionary
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.files import atomically, check_version, writing_to
 from envyard.core.types import Rollout, Score
+from envyard.runs.images import Images
 from envyard.runs.secrets import Secrets
 from envyard.runs.store import Key, is_well_formed
 
@@ -28,6 +29,7 @@ class Saved(Struct, frozen=True, kw_only=True):
 
     format_version: int = FORMAT_VERSION
     start: tuple[int, int] = (0, 0)
+    calls_start: int = 0  # and the helpers' calls from this one on
     rollout: Rollout
     score: Score | None = None  # its own, if it is only waiting for the rest of its group
 
@@ -41,10 +43,11 @@ class Journal:
 
     def __init__(self, folder: Path, secrets: Secrets) -> None:
         self._path, self._secrets = folder / "unfinished.jsonl", secrets
+        self._images = Images(folder)
         self.earlier = self._read()
         self._wanted = set(self.earlier)
         self._changed: dict[Key, tuple[InPlay, Score | None]] = {}
-        self._written: WeakKeyDictionary[InPlay, tuple[int, int]] = WeakKeyDictionary()
+        self._written: WeakKeyDictionary[InPlay, tuple[int, int, int]] = WeakKeyDictionary()
         self._timer: asyncio.TimerHandle | None = None
         self._room, self._delay = _SLACK, _DELAY
         self._failure: UsageError | None = None
@@ -74,9 +77,9 @@ class Journal:
         if not self._changed:
             return
         began = thread_time()
-        lines = {key: self._line(key, *each) for key, each in self._changed.items()}
-        self._delay = min(1.0, max(_DELAY, (thread_time() - began) / _SHARE))
         try:
+            lines = {key: self._line(key, *each) for key, each in self._changed.items()}
+            self._delay = min(1.0, max(_DELAY, (thread_time() - began) / _SHARE))
             with writing_to(self._path), open(self._path, "ab") as file:  # the first newline ends a torn line
                 self._room -= file.write(b"\n" + b"".join(line for line, _ in lines.values()))
             for key, (_, end) in lines.items():
@@ -87,22 +90,29 @@ class Journal:
         except UsageError as error:
             self._failure = error
 
-    def _line(self, key: Key, play: InPlay, score: Score | None) -> tuple[bytes, tuple[int, int]]:
-        whole, (turns, messages) = play.record(*key), self._written.get(play, (0, 0))
+    def _line(self, key: Key, play: InPlay, score: Score | None) -> tuple[bytes, tuple[int, int, int]]:
+        whole, (turns, messages, calls) = play.record(*key), self._written.get(play, (0, 0, 0))
         # The last turn may have been written before its outcome, and an ending takes back messages.
         turns, messages = max(0, turns - 1), min(messages, len(whole.completion))
         news = replace(whole, turns=whole.turns[turns:], completion=whole.completion[messages:])
+        asked = whole.helper_calls or []
         if messages:
-            news = replace(news, prompt=[], tool_defs=[], task_prompt=None)
-        saved = Saved(start=(turns, messages), rollout=replace(news, answer=None, info={}), score=score)
-        return self._secrets.dumps(saved) + b"\n", (len(whole.turns), len(whole.completion))
+            news = replace(
+                news, prompt=[], tool_defs=[], task_prompt=None, helper_calls=asked[calls:] or UNSET
+            )
+        news = replace(news, answer=None, info={})
+        saved = Saved(start=(turns, messages), calls_start=calls, rollout=news, score=score)
+        return self._dumps(saved), (len(whole.turns), len(whole.completion), len(asked))
+
+    def _dumps(self, saved: Saved) -> bytes:
+        return self._images.put_aside(self._secrets.dumps(saved)) + b"\n"
 
     def _read(self, only: set[Key] | None = None) -> dict[Key, Saved]:
         found: dict[Key, Saved] = {}
         with suppress(FileNotFoundError), open(self._path, "rb") as file:
             for line in file:
                 try:
-                    saved = msgspec.json.decode(line, type=Saved)
+                    saved = msgspec.json.decode(self._images.put_back(line), type=Saved)
                 except (ValueError, RecursionError):
                     continue
                 check_version(self._path, saved.format_version, FORMAT_VERSION)
@@ -118,7 +128,7 @@ class Journal:
             self._room = _SLACK
             return
         with atomically(self._path) as spare, open(spare, "wb") as file:
-            file.writelines(self._secrets.dumps(saved) + b"\n" for saved in self._read(self._wanted).values())
+            file.writelines(map(self._dumps, self._read(self._wanted).values()))
             self._room = _SLACK + file.tell()
 
 
@@ -136,5 +146,6 @@ def _joined(before: Saved | None, news: Saved) -> Saved | None:
         tool_defs=old.tool_defs,
         turns=old.turns[:turns] + new.turns,
         completion=old.completion[:messages] + new.completion,
+        helper_calls=(old.helper_calls or [])[: news.calls_start] + (new.helper_calls or []) or UNSET,
     )
     return Saved(rollout=whole, score=news.score)

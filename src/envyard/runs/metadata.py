@@ -27,6 +27,7 @@ class Metadata(Struct, kw_only=True):
     difficulty: int | None = None
     adaptive: bool = False
     mix: dict[str, Member] = {}  # as its file was when the run began
+    roles: dict[str, Any] | UnsetType = UNSET  # a model table for each. Resuming may move a model elsewhere.
 
     # How it is run. Resuming may change these.
     base_url: str | None = None

@@ -101,6 +101,7 @@ class Secrets:
             run.sampling_args,
             [member.args for member in run.mix.values()],
             run.base_url,
+            run.roles or {},
         ]
         return cls(run.api_key_var or KEY_VAR, settings)
 

@@ -15,8 +15,9 @@ from envyard.core.errors import UsageError
 from envyard.core.files import atomically, read_stored, writing_to
 from envyard.core.messages import text_of
 from envyard.core.text import log
-from envyard.core.transcript import model_calls
+from envyard.core.transcript import model_calls, shown_to_helpers
 from envyard.core.types import Rollout
+from envyard.runs.images import Images
 from envyard.runs.metadata import FORMAT_VERSION, Metadata
 from envyard.runs.secrets import Secrets
 
@@ -52,7 +53,9 @@ def is_well_formed(rollout: Rollout) -> bool:
     """Whether its messages and tools have the shapes that every reader of a run relies on."""
     try:
         calls = list(model_calls(rollout)) if any(turn.context for turn in rollout.turns) else []
-        for message in chain(rollout.prompt, rollout.completion, *(call.shown for call in calls)):
+        asked = rollout.helper_calls or []
+        shown = [*(call.shown for call in calls), *shown_to_helpers(asked), (call.reply for call in asked)]
+        for message in chain(rollout.prompt, rollout.completion, *shown):
             text_of(message)
             shape = message["role"], [call["function"] for call in message.get("tool_calls") or ()]
             if not isinstance(shape[0], str) or not all("name" in each.keys() for each in shape[1]):  # noqa: SIM118
@@ -89,7 +92,7 @@ class Results:
     """A run's rollouts, one for each task and index and in that order. Only their offsets are in memory."""
 
     def __init__(self, path: Path) -> None:
-        self._file = _open_results(path)
+        self._file, self._images = _open_results(path), Images(path)
         self._starts: dict[Key, int] = {}
         damaged = 0
         for start, line, rollout in _scan(self._file):
@@ -107,7 +110,7 @@ class Results:
 
     def at(self, key: Key) -> Rollout:
         self._file.seek(self._starts[key])
-        return _decode(self._file.readline())
+        return _decode(self._images.put_back(self._file.readline()))
 
     def close(self) -> None:
         self._file.close()
@@ -144,7 +147,7 @@ class RunFolder:
 
     def __init__(self, path: Path, new: bool) -> None:
         self.path = path
-        self._secrets = Secrets()
+        self._secrets, self._images = Secrets(), Images(path)
         self._results: Any = None
         self._size = 0
         self._untidy, self._is_new = False, new
@@ -178,11 +181,12 @@ class RunFolder:
         with _open_results(self.path) as file:
             for line in lines:
                 file.seek(line.start)
-                yield _decode(file.read(line.end - line.start))
+                yield _decode(self._images.put_back(file.read(line.end - line.start)))
 
     def append(self, rollouts: list[Rollout]) -> None:
         """Write all of the rollouts or, if the disk is full, none."""
-        self._write(b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts]))
+        lines = b"".join([self._secrets.dumps(rollout) + b"\n" for rollout in rollouts])
+        self._write(self._images.put_aside(lines))
         if self._old:
             self._untidy |= any((each.example_id, each.rollout_index) in self._old for each in rollouts)
 

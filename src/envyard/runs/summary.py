@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from envyard.core.description import MODULE, PART, Description
-from envyard.core.types import Rollout, Usage, value_of
+from envyard.core.types import HelperCall, Rollout, Usage, value_of
 from envyard.runs.cost import Price, cost_of
 from envyard.runs.stats import ClusteredMean, Mean, pass_all_k, pass_at_k
 
@@ -18,6 +18,18 @@ class Slice(Struct, frozen=True):
     scored: int
     mean: float | None
     ci95: tuple[float, float] | None
+
+
+class RoleUsage(Struct, frozen=True):
+    """What the helper model in one role was asked, in all."""
+
+    calls: int = 0
+    usage: Usage = Usage()
+    cost: float | None = None  # in dollars
+
+    def plus(self, call: HelperCall) -> "RoleUsage":
+        usage = self.usage + call.usage
+        return RoleUsage(self.calls + 1, usage, usage.cost)
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -38,8 +50,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     levels: dict[str, int] = {}  # reached in each environment, if the run is adaptive
     by_tag: dict[str, dict[str, Slice]]
     truncation_rate: float | None
-    usage: Usage  # in all
-    cost: float | None = None  # in dollars
+    usage: Usage  # the policy's, in all
+    cost: float | None = None  # the policy's, in dollars
+    roles: dict[str, RoleUsage] | UnsetType = UNSET
     error_counts: dict[str, int]
     replays: int | UnsetType = UNSET  # of episodes whose actions were executed again in another worker
 
@@ -79,6 +92,7 @@ class Tally:
         self._reward = Mean()
         self._truncated = self._replays = 0
         self._usage = Usage()
+        self._roles: defaultdict[str, RoleUsage] = defaultdict(RoleUsage)
         self._metrics: defaultdict[str, Mean] = defaultdict(Mean)
         self._open: defaultdict[int, list[Rollout]] = defaultdict(list)
         self._headline = ClusteredMean()
@@ -99,6 +113,8 @@ class Tally:
 
     def add(self, rollout: Rollout) -> None:
         self._usage += rollout.token_usage
+        for call in rollout.helper_calls or ():
+            self._roles[call.role] = self._roles[call.role].plus(call)
         self._replays += rollout.replays or 0
         if rollout.reward is None:
             self.errors[rollout.error.error if rollout.error else "Unscored"] += 1
@@ -111,7 +127,9 @@ class Tally:
             for name, value in rollout.metrics.items():
                 self._metrics[name].add(value)
         group = self._open[rollout.example_id]
-        group.append(replace(rollout, prompt=[], completion=[], task_prompt=None, tool_defs=[]))
+        group.append(
+            replace(rollout, prompt=[], completion=[], task_prompt=None, tool_defs=[], helper_calls=UNSET)
+        )
         if len(group) == self._size:
             self._close(rollout.example_id)
 
@@ -155,6 +173,7 @@ class Tally:
             truncation_rate=self._truncated / self.scored if self.scored else None,
             usage=self._usage,
             cost=self.cost,
+            roles=dict(self._roles) or UNSET,
             error_counts=dict(self.errors.most_common()),
             replays=self._replays or UNSET,
         )

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from envyard.core.errors import UsageError
 from envyard.kinds.curriculum import Rule
@@ -34,6 +34,7 @@ class RolloutConfig(Struct, frozen=True, kw_only=True):
 
     env: str
     env_args: dict[str, Any] = {}
+    roles: dict[str, Any] | UnsetType = UNSET
     split: str = "train"
     seed: Whole = 0
     curriculum: dict[str, Any] = {}

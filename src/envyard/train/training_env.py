@@ -32,7 +32,7 @@ class TrainingEnv:
         difficulty: int | None = None,
     ) -> None:
         where = {name: getattr(config, name) for name in ("workers", "step_timeout", "memory_limit", "ray")}
-        self.spec = spec = EnvSpec.of(env, env_args=args or None, **where)
+        self.spec = spec = EnvSpec.of(env, env_args=args or None, roles=config.roles or None, **where)
         self.split, self.seed, self.secrets = split, config.seed, spec.secrets()
         self.env_log = EnvLog(self.secrets, keep=True)
         self._stack = AsyncExitStack()
@@ -40,6 +40,7 @@ class TrainingEnv:
             self.handle = wait_for(
                 self._stack.enter_async_context(open_environment(spec, split, self.env_log.write))
             )
+            self.handle.check_roles()
             check_split(self.handle, spec.env_id, split, difficulty is not None)
             self.count = wait_for(count_tasks(self.handle, spec.env_id, split, count))
         except BaseException:

@@ -109,3 +109,6 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "tokens", tokens(summary.usage)
     if summary.cost is not None:
         yield "cost", dollars(summary.cost)
+    for role, used in (summary.roles or {}).items():
+        cost = "" if used.cost is None else f", {dollars(used.cost)}"
+        yield f"role {role}", f"{used.calls:,} calls, tokens {tokens(used.usage)}{cost}"

@@ -1,20 +1,24 @@
 """A rollout as a list of labelled texts, which the viewer and the report both show."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
-from envyard.core.messages import FROM_ENVIRONMENT, is_reply, text_of
+from envyard.core.images import url_of
+from envyard.core.messages import FROM_ENVIRONMENT, images_of, is_reply, text_of
 from envyard.core.plain import dumps
 from envyard.core.reasoning import split_reasoning
 from envyard.core.text import printable, shorten
-from envyard.core.types import Message, Rollout
+from envyard.core.transcript import shown_to_helpers
+from envyard.core.types import HelperCall, Message, Rollout
 from envyard.ui.summary import figure
 
 
 class Block(NamedTuple):
-    kind: str  # a role, or "reasoning", "call", "reward", "fact" or "error"
+    kind: str  # a role, or "reasoning", "call", "image", "helper", "reward", "fact" or "error"
     label: str
     text: str
 
@@ -32,8 +36,14 @@ def blocks(rollout: Rollout, limit: int | None = None) -> list[Block]:
 
 
 def parts(rollout: Rollout) -> Iterator[Block]:
+    asked: defaultdict[int, list[Block]] = defaultdict(list)
+    for call, shown in zip(
+        rollout.helper_calls or (), shown_to_helpers(rollout.helper_calls or ()), strict=True
+    ):
+        asked[call.turn] += _of_helper(call, shown)
     for message in rollout.prompt:
         yield from _of_message(message)
+    yield from asked.pop(0, ())
     turns = iter(enumerate(rollout.turns, 1))
     for message in rollout.completion:
         number, turn = next(turns, (0, None)) if is_reply(message) else (0, None)
@@ -49,6 +59,8 @@ def parts(rollout: Rollout) -> Iterator[Block]:
         if turn and (turn.reward or len(rollout.turns) > 1 or turn.finish_reason == "length"):
             cut = ", cut off at the token limit" * (turn.finish_reason == "length")
             yield Block("reward", f"step {number}: reward {turn.reward:g}{cut}", "")
+        yield from asked.pop(number, ())
+    yield from chain(*asked.values())
     if error := rollout.error:
         yield Block("error", error.error, f"{error.message}\n\n{error.traceback}".strip())
     answer = rollout.answer
@@ -58,6 +70,20 @@ def parts(rollout: Rollout) -> Iterator[Block]:
         "tags": ", ".join(f"{name}={value}" for name, value in rollout.tags.items()),
     }
     yield from (Block("fact", name, text) for name, text in [*facts.items(), *rollout.notes.items()] if text)
+
+
+def _of_helper(call: HelperCall, shown: list[Message]) -> Iterator[Block]:
+    """Only what is new in its question, since a simulated user is shown the whole conversation each time."""
+    spans = (next(iter(piece.values())) if "role" not in piece else (0, 1) for piece in call.shown)
+    are_new = [
+        "role" in piece
+        for piece, (start, stop) in zip(call.shown, spans, strict=True)
+        for _ in range(start, stop)
+    ]
+    lines = [f"{m['role']}: {text_of(m)}" for m, is_new in zip(shown, are_new, strict=True) if is_new]
+    earlier = [f"[{len(shown) - len(lines)} messages as before]"] * (len(lines) < len(shown))
+    yield Block("helper", f"role {call.role} ({call.model}) was asked", "\n".join(earlier + lines))
+    yield Block("helper", f"role {call.role} answered", text_of(call.reply))
 
 
 def _of_context(pieces: list[dict[str, Any]]) -> str:
@@ -80,6 +106,8 @@ def _of_message(message: Message) -> Iterator[Block]:
         yield Block("reasoning", "reasoning", str(reasoning))
     if text or not calls:
         yield Block(role, role + ", written by the environment" * (FROM_ENVIRONMENT in message), text)
+    for url in map(url_of, images_of(message)):
+        yield Block("image", "image", url[: url.find(";") + 1] + "..." if url.startswith("data:") else url)
     for call in calls:
         function = call.get("function", call)
         yield Block("call", f"call {function.get('name')}", str(function.get("arguments")))

@@ -1,12 +1,15 @@
 """A call from the handle to a host, the ways it can fail, and when that is the call's own fault."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol
 
+from envyard.core.asking import Answer
 from envyard.core.types import EnvError, Failure
+from envyard.workers.host import pack
 
+_NOBODY = Answer(failure="A helper model can be asked only while an episode is played or scored.")
 _MOST_ALONE = 5  # runs of one call in a new process, each ended in a way that anyone could have caused
 
 
@@ -21,6 +24,10 @@ class Call:
     alone: bool = False  # it must have a new process
     busy: float = 0.0  # seconds for which it held the worker
     losses: int = 0  # the nodes of a cluster that were lost while they had it
+    answer: Callable[[bytes], Awaitable[bytes]] | None = None  # takes its questions to the helper models
+
+    async def ask(self, question: bytes) -> bytes:
+        return await self.answer(question) if self.answer else pack(_NOBODY)
 
 
 class Blame(IntEnum):

@@ -10,6 +10,7 @@ from envyard.core.description import Description
 from envyard.core.plain import digest
 from envyard.core.types import EnvError, Failure, Message, Reply, Rollout, Score, Step, T, Task, Transcript
 from envyard.workers.calls import Attempts, Backend, Blame, Call, Lost, Revoked, not_replayed
+from envyard.workers.helpers import HelperLog, Helpers
 from envyard.workers.host import Host, pack, signature, unpack
 
 P = ParamSpec("P")
@@ -23,15 +24,20 @@ _DIVERGED = (
 _keys = count(1)
 
 
-async def _call_once(backend: Backend, call: Call) -> Any:
-    return unpack(await backend.run(call), signature(call.op)[1])
+async def _call_once(backend: Backend, call: Call, log: HelperLog | None) -> Any:
+    call.answer = log.answer if log else None
+    try:
+        return unpack(await backend.run(call), signature(call.op)[1])
+    finally:
+        if log and log.failure:
+            raise log.failure from None
 
 
-async def _anywhere(backend: Backend, call: Call, attempts: Attempts) -> Any:
+async def _anywhere(backend: Backend, call: Call, attempts: Attempts, log: HelperLog | None = None) -> Any:
     """Make a call that needs no particular worker, again if it is lost, and read its result."""
     while True:
         try:
-            return await _call_once(backend, call)
+            return await _call_once(backend, call, log)
         except Lost as lost:
             attempts.note(lost)
             call.worker, call.alone = None, attempts.alone
@@ -43,13 +49,15 @@ class Handle:
     They raise `EnvError` if the environment fails. A `part` is a key of `description.parts`.
     """
 
-    def __init__(self, backend: Backend, description: Description) -> None:
+    def __init__(self, backend: Backend, description: Description, helpers: Helpers) -> None:
         self.backend = backend
+        self.helpers = helpers
         self.description = description
 
     @classmethod
-    async def open(cls, backend: Backend) -> "Handle":
-        return cls(backend, await _anywhere(backend, Call("describe", pack(())), Attempts()))
+    async def open(cls, backend: Backend, helpers: Helpers | None = None) -> "Handle":
+        description = await _anywhere(backend, Call("describe", pack(())), Attempts())
+        return cls(backend, description, helpers or Helpers())
 
     async def _call(
         self, method: Callable[Concatenate[Host, P], Coroutine[Any, Any, T]], /, *args: P.args, **_: P.kwargs
@@ -68,12 +76,17 @@ class Handle:
         return await self._call(Host.fingerprint, split, count)
 
     async def score_group(
-        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+        self, task: Task, transcripts: list[Transcript], scores: list[Score], log: HelperLog
     ) -> list[Score]:
-        return await self._call(Host.score_group, task, transcripts, scores)
+        call = Call("score_group", pack((task, transcripts, scores)))
+        return cast(list[Score], await _anywhere(self.backend, call, Attempts(), log))
 
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         return await self._call(Host.summarize, groups)
+
+    def check_roles(self) -> None:
+        """Refuse a helper model whose key is missing, before any reply is paid for."""
+        self.helpers.check(self.description.roles)
 
     def episode(self, task: Task) -> "EpisodeHandle":
         stateless = self.description.single_turn and not self.description.isolated
@@ -89,6 +102,7 @@ class EpisodeHandle:
     def __init__(self, handle: Handle, task: Task) -> None:
         self.task = task
         self.replays = 0
+        self.helper_log = HelperLog(handle.helpers)
         self._backend = handle.backend
         self._about = handle.description
         self._key = 0
@@ -138,7 +152,7 @@ class EpisodeHandle:
         while self._home:
             call = Call(op, pack((self._key, *arguments)), self._home.worker, patience=self._patience())
             try:
-                result = await _call_once(self._backend, call)
+                result = await _call_once(self._backend, call, self.helper_log)
             except Revoked:
                 try:
                     await self._open(alone=False, spread=True)
@@ -189,11 +203,11 @@ class EpisodeHandle:
 
     async def _replay(self, home: Call, key: int) -> Step:
         try:
-            step: Step = await _call_once(self._backend, home)
+            step: Step = await _call_once(self._backend, home, self.helper_log)
             for turn, expected in enumerate(self._seen):
                 if turn:
                     call = Call("step", pack((key, self._replies[turn - 1])), home.worker)
-                    step = await _call_once(self._backend, call)
+                    step = await _call_once(self._backend, call, self.helper_log)
                 if digest(step) != digest(expected):
                     raise EnvError(Failure("Diverged", _DIVERGED.format(turn)))
         except EnvError as error:
@@ -212,15 +226,14 @@ class SingleTurnHandle(EpisodeHandle):
     async def step(self, reply: Reply) -> Step:
         call, attempts = Call("play_once", pack((self.task, reply))), Attempts(self._about.deterministic)
         try:
-            step, self._score = await _anywhere(self._backend, call, attempts)
+            step, self._score = await _anywhere(self._backend, call, attempts, self.helper_log)
         finally:
             self.replays += attempts.repeats
         return cast(Step, step)
 
     async def oracle(self) -> Message:
-        return cast(
-            Message, await _anywhere(self._backend, Call("oracle_once", pack((self.task,))), Attempts())
-        )
+        call = Call("oracle_once", pack((self.task,)))
+        return cast(Message, await _anywhere(self._backend, call, Attempts(), self.helper_log))
 
     async def score(self, stop_condition: str | None = None) -> Score:
         return self._score

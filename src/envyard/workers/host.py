@@ -1,12 +1,13 @@
 """The environment's end of the handle. Each public coroutine is a call that can cross a socket."""
 
 import marshal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Any, cast, get_type_hints
 
 import msgspec
 
+from envyard.core.asking import Answer, Asker, Question
 from envyard.core.calling import maybe_await
 from envyard.core.description import Description, Part
 from envyard.core.environment import Environment
@@ -53,10 +54,20 @@ class Host:
         self.env = env
         self.episodes: dict[int, Referee] = {}
         self._tasks: dict[int, EpisodeTask] = {}
+        self._askers: dict[int, Asker] = {}
         self._salt = salt
 
-    async def dispatch(self, op: str, payload: bytes) -> bytes:
-        return pack(await getattr(self, op)(*unpack(payload, signature(op)[0])))
+    async def dispatch(self, op: str, payload: bytes, send: Callable[[bytes], Awaitable[bytes]]) -> bytes:
+        """Make a call. `send` takes a packed question of the environment's to the runtime."""
+
+        async def ask(question: Question) -> Answer:
+            return cast(Answer, unpack(await send(pack(question)), Answer))
+
+        arguments, asker = unpack(payload, signature(op)[0]), Asker(self.env.roles)
+        if op in _OF_AN_EPISODE and op != "oracle":  # whose questions a replay does not repeat
+            asker = self._askers.setdefault(arguments[0], asker)
+        asker.send = ask
+        return pack(await await_within(asker, getattr(self, op)(*arguments)))
 
     def go_on(
         self, op: str, payload: bytes, paused: Coroutine[Any, Any, T], loop: "asyncio.AbstractEventLoop"
@@ -87,10 +98,11 @@ class Host:
             may_move=env._may_move,
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
+            roles={**env.roles, **env._own_models},
             **{
                 name: getattr(env, name)
                 for name in Description.__struct_fields__
-                if hasattr(Environment, name)
+                if hasattr(Environment, name) and name != "roles"
             },
         )
 
@@ -124,6 +136,7 @@ class Host:
             if referee := self.episodes.pop(key, None):
                 await referee.close()
         finally:
+            self._askers.pop(key, None)
             if task := self._tasks.pop(key, None):
                 task.end()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from envyard.core.asking import check_loop
 from envyard.core.environment import Environment
 from envyard.core.rng import PreservedRng, await_within
 from envyard.core.text import log
@@ -23,13 +24,20 @@ class InProcess:
         call.worker = self
         await asyncio.sleep(0)  # or a run with no network would never see Ctrl-C
 
+        loop = asyncio.get_running_loop()
+
+        async def send(question: bytes) -> bytes:
+            check_loop(loop)
+            # In a task of its own, so that the helper's client runs outside the episode's random state.
+            return await loop.create_task(call.ask(question))
+
         async def answer() -> bytes:
-            return await await_within(PreservedRng(), self._host.dispatch(call.op, call.payload))
+            return await await_within(PreservedRng(), self._host.dispatch(call.op, call.payload, send))
 
         running = answer()
         try:
             running.send(None)
-            return await self._host.go_on(call.op, call.payload, running, asyncio.get_running_loop())
+            return await self._host.go_on(call.op, call.payload, running, loop)
         except StopIteration as finished:
             return bytes(finished.value)
         except MemoryError as error:

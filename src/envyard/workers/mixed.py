@@ -9,6 +9,7 @@ from envyard.core.plain import digest
 from envyard.core.types import Rollout, Score, Task, Transcript
 from envyard.kinds.mix import Interleaving, groups_of, in_mix
 from envyard.workers.handle import EpisodeHandle, Handle
+from envyard.workers.helpers import HelperLog
 
 
 class MixHandle(Handle):
@@ -39,13 +40,17 @@ class MixHandle(Handle):
             **{name: any(getattr(each, name) for each in every) for name in _OF_ANY},
         )
 
+    def check_roles(self) -> None:
+        for handle in self._handles.values():
+            handle.check_roles()
+
     def episode(self, task: Task) -> EpisodeHandle:
         return self._handles[task.tags[MODULE]].episode(task)
 
     async def score_group(
-        self, task: Task, transcripts: list[Transcript], scores: list[Score]
+        self, task: Task, transcripts: list[Transcript], scores: list[Score], log: HelperLog
     ) -> list[Score]:
-        return await self._handles[task.tags[MODULE]].score_group(task, transcripts, scores)
+        return await self._handles[task.tags[MODULE]].score_group(task, transcripts, scores, log)
 
     async def _order(self, split: str) -> Interleaving:
         if split not in self._orders:

@@ -1,6 +1,7 @@
 """A pool of worker processes that starts with one, grows when they block, and shrinks when idle."""
 
 import asyncio
+import marshal
 import os
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Coroutine
@@ -16,7 +17,7 @@ from envyard.sandbox.processes import is_computing
 from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.host import unpack
 from envyard.workers.launcher import Launcher
-from envyard.workers.wire import Outcome
+from envyard.workers.wire import ANSWER, Outcome
 from envyard.workers.worker import STALLED_AFTER, Job, Limits, Worker
 
 _TICK = 0.02
@@ -155,6 +156,9 @@ class Pool:
     # Receiving
 
     def _on_reply(self, worker: Worker, number: int, outcome: int, payload: bytes, busy: float) -> None:
+        if outcome == Outcome.ASKS:
+            self._spawn(_answer(worker, worker.jobs.get(number), *marshal.loads(payload)))
+            return
         job = worker.take(number)
         if job is None:
             return
@@ -277,6 +281,11 @@ class Pool:
         task = self._loop.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+async def _answer(worker: Worker, job: Job | None, ticket: int, question: bytes) -> None:
+    call = job.call if job else Call("", b"")  # a task that an episode left running may ask between its calls
+    worker.process.link.send(ANSWER, marshal.dumps((ticket, await call.ask(question))))
 
 
 def _fail(job: Job, error: Exception) -> None:

@@ -1,18 +1,22 @@
 """A worker's loop: take calls off the socket, run them on the main thread, answer each at once."""
 
+import marshal
 import signal
 import socket
 from collections.abc import Coroutine
+from itertools import count
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from envyard.core import system
+from envyard.core.asking import check_loop
 from envyard.core.environment import Environment
 from envyard.core.errors import OUT_OF_TIME
 from envyard.core.rng import await_within
 from envyard.core.types import failure_of
 from envyard.workers.host import Host, pack
 from envyard.workers.wire import (
+    ANSWER,
     BEAT,
     CLOCK,
     CLOCK_STOPS,
@@ -47,11 +51,25 @@ class _Running:
         self.op = op
         self.busy = 0.0
         self.timed_out = False
+        self._asking, self._elapsed_before_asking = 0, 0.0
         self._origin = server.slot[CLOCK] - server.held  # time that other calls hold the thread is queueing
 
     def elapsed(self) -> float:
         """Seconds by the parent's clock, which stands still while this process is stopped or starved."""
+        if self._asking:
+            return self._elapsed_before_asking
         return (self.server.slot[CLOCK] - self.server.held - self._origin) / 1000
+
+    async def ask(self, question: bytes) -> bytes:
+        """The call's own clock stands still while it waits for a helper model."""
+        self._elapsed_before_asking = self.elapsed()
+        self._asking += 1
+        try:
+            return await self.server.ask(self.number, question)
+        finally:
+            self._asking -= 1
+            if not self._asking:
+                self._origin += round(1000 * (self.elapsed() - self._elapsed_before_asking))
 
     def __enter__(self) -> None:
         server = self.server
@@ -86,6 +104,8 @@ class Server:
         self._readable = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._waiting: dict[_Running, asyncio.Future[None]] = {}
+        self._questions: dict[int, asyncio.Future[bytes]] = {}
+        self._tickets = count()
 
     def beat(self) -> None:
         self.slot[BEAT] += 1
@@ -98,7 +118,9 @@ class Server:
             while not self.leaving and (data := self._receive()):
                 for number, op, payload, movable in frames.feed(data):
                     self.slot[STARTED] = number
-                    if movable and number <= self.slot[REVOKED]:
+                    if op == ANSWER:
+                        self._take_answer(*marshal.loads(payload))
+                    elif movable and number <= self.slot[REVOKED]:
                         self._socket.sendall(frame(number, int(Outcome.SKIPPED), b"", 0.0))
                     elif not self.leaving:
                         self._start(_Running(self, number, op), payload)
@@ -106,6 +128,17 @@ class Server:
             pass
         self.leaving = True
         self._leave()
+
+    async def ask(self, number: int, question: bytes) -> bytes:
+        check_loop(self._loop)
+        ticket = next(self._tickets)
+        self._questions[ticket] = answer = self._event_loop().create_future()
+        self._socket.sendall(frame(number, int(Outcome.ASKS), marshal.dumps((ticket, question)), 0.0))
+        return bytes(await answer)
+
+    def _take_answer(self, ticket: int, answer: bytes) -> None:
+        if not (waiting := self._questions.pop(ticket)).done():
+            waiting.set_result(answer)
 
     def _dismiss(self, *_: object) -> None:
         interrupt = not self.leaving and not (self.closing and self.slot[RUNNING])
@@ -134,7 +167,8 @@ class Server:
 
     async def _answer(self, call: _Running, payload: bytes) -> None:
         try:
-            outcome, result = Outcome.DONE, await await_within(call, self._host.dispatch(call.op, payload))
+            outcome = Outcome.DONE
+            result = await await_within(call, self._host.dispatch(call.op, payload, call.ask))
         except BaseException as error:  # sys.exit and KeyboardInterrupt too: they are the episode's own
             outcome = Outcome.OUT_OF_MEMORY if isinstance(error, MemoryError) else Outcome.RAISED
             result = pack(failure_of(error))

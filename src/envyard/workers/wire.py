@@ -72,6 +72,10 @@ class Outcome(IntEnum):
     OUT_OF_MEMORY = 2
     OVERDUE = 3
     SKIPPED = 4
+    ASKS = 5  # no outcome yet, but a numbered question for a helper model. The op ANSWER brings its answer.
+
+
+ANSWER = "answer"
 
 
 def overdue(seconds: float) -> Failure:

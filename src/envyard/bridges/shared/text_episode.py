@@ -2,7 +2,7 @@
 
 from envyard.bridges.shared.tickets import Ticket, handle_of
 from envyard.core.errors import UsageError
-from envyard.core.messages import text_of
+from envyard.core.messages import refuse_images, text_of
 from envyard.core.types import Message, Reply, Rollout, Score, Task, Tools, Usage
 from envyard.policies.chat_format import tools_as_text
 from envyard.policies.reply_format import read_reply
@@ -36,11 +36,11 @@ class TextEpisode:
     async def reset(self) -> list[Message]:
         try:
             step = await self.play.reset()
+            self._tools = self.play.recorder.tools
+            return self._as_text(step.context or step.messages)
         except BaseException:
             self.play.close()
             raise
-        self._tools = self.play.recorder.tools
-        return self._as_text(step.context or step.messages)
 
     async def step(self, text: str) -> list[Message]:
         """The next messages. After the last turn there are none, and there is a `score`."""
@@ -71,6 +71,7 @@ class TextEpisode:
         self.play.close()
 
     def _as_text(self, messages: list[Message]) -> list[Message]:
+        refuse_images(messages, "A trainer's bridge")
         if self._tools or any(message["role"] == "tool" for message in messages):
             return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools or [])
         return [{"role": message["role"], "content": text_of(message)} for message in messages]

@@ -8,9 +8,10 @@ from random import Random
 from envyard.core.types import Rollout, Usage
 from envyard.runs.catalogue import Listing
 from envyard.runs.cost import cost_of
+from envyard.runs.images import Images
 from envyard.runs.reader import Reader
 from envyard.runs.stats import ClusteredMean, Mean
-from envyard.runs.summary import slices
+from envyard.runs.summary import RoleUsage, slices
 from envyard.ui.transcript import Block, blocks, headline
 
 CUT_AT = 20_000  # characters of one text
@@ -32,6 +33,8 @@ class Figures:
         default_factory=lambda: defaultdict(ClusteredMean)
     )
     transcripts: list[tuple[str, list[Block]]] = field(default_factory=list)
+    images: dict[str, str] = field(default_factory=dict)  # the transcripts' own, as data URLs by reference
+    roles: defaultdict[str, RoleUsage] = field(default_factory=lambda: defaultdict(RoleUsage))
 
     @property
     def cost(self) -> float | None:
@@ -39,6 +42,8 @@ class Figures:
 
     def add(self, group: list[Rollout]) -> None:
         self.usage = sum((rollout.token_usage for rollout in group), self.usage)
+        for call in (call for rollout in group for call in rollout.helper_calls or ()):
+            self.roles[call.role] = self.roles[call.role].plus(call)
         self.total += len(group)
         self.errors.update(r.error.error if r.error else "unscored" for r in group if r.reward is None)
         scored = [rollout for rollout in group if rollout.reward is not None]
@@ -66,6 +71,10 @@ def figures_of(listing: Listing, transcripts: int, characters: int) -> Figures:
             rollout = reader.rollout(entry)
             chosen[entry[:2]] = headline(rollout), (shown := blocks(rollout, CUT_AT))
             characters -= sum(len(block.text) for block in shown)
+            for reference in {text for kind, _, text in shown if kind == "image"} - figures.images.keys():
+                if url := Images(listing.path).url_of(reference):
+                    figures.images[reference] = url
+                    characters -= len(url)
             if characters < 0:
                 break
     figures.transcripts = [chosen[key] for key in sorted(chosen)]

@@ -41,15 +41,17 @@ def _page(runs: list[Figures]) -> str:
     script, style = (Path(__file__).with_name(f"report.{kind}").read_text("utf-8") for kind in ("js", "css"))
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     data = [[number, *each] for number, run in enumerate(runs, 1) for each in run.transcripts]
+    images = {reference: url for run in runs for reference, url in run.images.items()}
     sections = [*_scores(runs), *_training(runs), *_comparisons(runs), *_details(runs), *_transcripts(runs)]
     return (
         f'{_OPENING}<meta name="viewport" content="width=device-width">'
-        '<meta http-equiv="Content-Security-Policy" '
-        f"content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">"
+        '<meta http-equiv="Content-Security-Policy" content="'
+        f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">"
         f"<title>envyard report</title><style>{style}</style></head><body><h1>envyard report</h1>\n"
         + "\n".join(sections)
         + '<script type="application/json" id="data">'
         + json.dumps(data).replace("<", "\\u003c")
+        + f'</script><script type="application/json" id="images">{json.dumps(images)}'
         + f"</script><script>{script}</script></body></html>\n"
     )
 
@@ -134,6 +136,10 @@ def _details(runs: list[Figures]) -> Iterator[str]:
         for (tag, value), mean in sorted(run.by_tag.items(), key=lambda item: _naturally(*item[0])):
             by_tag[tag].append([value, *_mean(mean), mean.count])
         parts += [_table((tag, "Reward", "95% interval", "Scored"), each) for tag, each in by_tag.items()]
+        roles = [
+            [role, used.calls, tokens(used.usage), dollars(used.cost)] for role, used in run.roles.items()
+        ]
+        parts += [_table(("Helper role", "Calls", "Tokens", "Cost"), roles)] if roles else []
         faults = [*run.errors.most_common(), *[("unreadable lines", run.unreadable)] * bool(run.unreadable)]
         parts += [_table(("Error", "Count"), faults)] if faults else []
         yield f"<details{' open' * (len(runs) <= 4)}><summary>{_title(number, run)}</summary>"

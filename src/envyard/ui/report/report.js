@@ -8,6 +8,7 @@ const transcripts = JSON.parse(byId("data").textContent).map(([run, headline, bl
   blocks,
   text: [headline, ...blocks.flatMap((block) => block.slice(1))].join("\n").toLowerCase(),
 }));
+const images = new Map(Object.entries(JSON.parse(byId("images").textContent)));
 let waiting = [];
 
 function element(tag, text, className = "") {
@@ -24,7 +25,9 @@ function show({ run, headline, blocks }) {
     for (const [kind, label, text] of blocks) {
       const block = element("div", "", "block");
       block.dataset.kind = kind;
-      block.append(element("b", label), element("pre", text));
+      const src = kind === "image" && images.get(text);
+      const body = src ? Object.assign(element("img", ""), { src, alt: text }) : element("pre", text);
+      block.append(element("b", label), body);
       details.append(block);
     }
   };

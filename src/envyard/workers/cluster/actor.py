@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from envyard.workers.cluster.archive import ModuleArchive, unwrap
 from envyard.workers.host import pack, unpack
 from envyard.workers.launcher import Launcher
 from envyard.workers.pool import Pool
+from envyard.workers.wire import ANSWER
 from envyard.workers.worker import Limits
 
 HEARTBEAT = 5.0  # seconds after which `collect` returns, even with nothing
@@ -40,6 +42,7 @@ class Event(IntEnum):
     REVOKED = 3
     PRINTED = 4
     WARNED = 5
+    ASKS = 6
 
 
 class NodeActor:
@@ -48,6 +51,8 @@ class NodeActor:
         self._life = 0  # tells the calls of one `start` from those of another
         self._scratch = ""
         self._homes: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}  # the calls that opened episodes
+        self._questions: dict[int, asyncio.Future[bytes]] = {}
+        self._tickets = count()
         self._events: list[tuple[int, int, Any, float]] = []
         self._has_events = asyncio.Event()
 
@@ -85,6 +90,10 @@ class NodeActor:
         """Each is its number, that of the call which opened its episode, and the fields of a `Call`."""
         pool = self._current(life)
         for number, home, op, payload, *rest in calls:
+            if op == ANSWER:  # `home` is then the question's ticket
+                if not (waiting := self._questions.pop(home)).done():
+                    waiting.set_result(payload)
+                continue
             if not number:
                 opener, opening = self._homes.pop(home, (None, None))
                 if opener and opening:
@@ -93,6 +102,7 @@ class NodeActor:
                         pool.release(opener.worker, Call(op, payload, opener.worker))
                 continue
             call = Call(op, payload, self._homes[home][0].worker if home else None, *rest)
+            call.answer = partial(self._ask, number)
             future = asyncio.ensure_future(pool.run(call))
             if call.opens:
                 self._homes[number] = call, future
@@ -113,6 +123,7 @@ class NodeActor:
             await pool.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._homes.clear()
+        self._questions.clear()
         await asyncio.sleep(0)
         return self._take_events()
 
@@ -120,6 +131,10 @@ class NodeActor:
         if life != self._life or self._pool is None:
             raise RuntimeError("The actor has been restarted.")
         return self._pool
+
+    def _ask(self, number: int, question: bytes) -> "asyncio.Future[bytes]":
+        self._tell(Event.ASKS, number, (ticket := next(self._tickets), question))
+        return self._questions.setdefault(ticket, asyncio.get_running_loop().create_future())
 
     def _finished(self, number: int, call: Call, future: "asyncio.Future[bytes]") -> None:
         error = (

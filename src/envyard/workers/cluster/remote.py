@@ -11,6 +11,7 @@ from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.cluster.actor import Event
 from envyard.workers.host import unpack
+from envyard.workers.wire import ANSWER
 
 MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
 
@@ -35,6 +36,7 @@ class RemotePool:
         self._numbers = count(1)
         self._waiting: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}
         self._episodes: set[int] = set()
+        self._answering: set[asyncio.Task[None]] = set()
         self._outbox: list[tuple[Any, ...]] = []
         self._sending: asyncio.Future[None] | None = None
 
@@ -88,6 +90,10 @@ class RemotePool:
             if not number:
                 self._hear(Event(event), value)
                 continue
+            if event == Event.ASKS:
+                self._answering.add(task := self._loop.create_task(self._answer(number, *value)))
+                task.add_done_callback(self._answering.discard)
+                continue
             call, future = self._waiting.pop(number)
             call.busy = busy
             if future.done():
@@ -100,6 +106,10 @@ class RemotePool:
                 future.set_exception(Lost(unpack(value[0], Failure), Blame(value[1])))
             else:
                 future.set_exception(Revoked())
+
+    async def _answer(self, number: int, ticket: int, question: bytes) -> None:
+        call = self._waiting[number][0] if number in self._waiting else Call("", b"")
+        self._post((0, ticket, ANSWER, await call.ask(question)))
 
     async def drain(self) -> None:
         while (self._outbox or self._sending) and not self.is_lost:

@@ -1,0 +1,54 @@
+"""How an episode's question to a helper model reaches the runtime, from whichever process it runs in."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec import Struct
+
+from envyard.core.types import Message
+
+
+class Question(Struct, frozen=True):
+    role: str
+    messages: list[Message]
+    default: Any  # the model that the environment has for this role, if any
+    repeat: int  # how often the episode has asked the same before
+
+
+class Answer(Struct, frozen=True):
+    """It has no `message` if nobody plays the role, or if there is a `failure`."""
+
+    message: Message | None = None
+    is_recorded: bool = False  # it comes from an earlier play of the episode
+    failure: str | None = None
+
+
+class Asker:
+    """What `ey.ask` knows of the episode that calls it. It is `current` inside `with`."""
+
+    def __init__(self, roles: Mapping[str, Any]) -> None:
+        self.roles = roles
+        self.asked: Counter[str] = Counter()
+        self.send: Callable[[Question], Awaitable[Answer]] | None = None  # None where there is no runtime
+
+    def __enter__(self) -> None:
+        self._token = current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
+
+
+class OtherLoop(RuntimeError):
+    """The question was asked in an event loop of the environment's own, which no answer can reach."""
+
+
+def check_loop(runtimes: object) -> None:
+    import asyncio
+
+    if asyncio.get_running_loop() is not runtimes:
+        raise OtherLoop("ey.ask cannot be run with asyncio.run. Make the function async, and await it.")
+
+
+current: ContextVar[Asker | None] = ContextVar("asker", default=None)

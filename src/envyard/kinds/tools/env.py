@@ -1,0 +1,120 @@
+"""The environment in which a model calls tools."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+from msgspec.structs import replace
+
+from envyard.core.calling import maybe_await, needs_no_loop
+from envyard.core.environment import Episode
+from envyard.core.errors import InfraError, UsageError, suggest
+from envyard.core.messages import BadCall
+from envyard.core.types import Message, Score, Step, Task, Transcript, failure_of
+from envyard.kinds.dataset_env import Options, State
+from envyard.kinds.rubric import Rubric
+from envyard.kinds.tasks import Dataset
+from envyard.kinds.tools.tool import MCP, FunctionTool, Tool
+from envyard.kinds.turns import Conversation, MultiTurnEnv
+
+if TYPE_CHECKING:
+    from envyard.kinds.tools.mcp import Session
+
+_COUNTS, _SERVED = "tool_counts", "mcp_tools"
+
+
+class ToolEnv(MultiTurnEnv):
+    """The model calls `tools` until it replies without a call. A tool's `state` parameter is filled in.
+
+    A wrong call or a tool's exception goes back to the model, and counts in the metric `tool_errors`.
+    A tool raises `InfraError` when the fault is not the model's.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | None = None,
+        rubric: Rubric | None = None,
+        tools: Sequence[Callable[..., Any] | Tool | MCP] = (),
+        max_turns: int = 10,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(dataset, rubric, max_turns, **options)
+        self._servers = [tool for tool in tools if isinstance(tool, MCP)]
+        own = (tool for tool in tools if not isinstance(tool, MCP))
+        self._tools = _by_name(tool if isinstance(tool, Tool) else FunctionTool(tool) for tool in own)
+        self.tool_defs = [tool.definition for tool in self._tools.values()]
+
+    def episode(self, task: Task) -> Episode:
+        return _ToolUse(self, task)
+
+    @needs_no_loop
+    async def env_response(self, messages: list[Message], state: State) -> list[Message]:
+        calls = messages[-1].get("tool_calls") or []
+        if not calls:
+            state["done"] = True
+        return [
+            {"role": "tool", "tool_call_id": call["id"], "content": await self._run(call["function"], state)}
+            for call in calls
+        ]
+
+    async def _run(self, call: dict[str, str], state: State) -> str | list[dict[str, Any]]:
+        name, counts = call["name"], state[_COUNTS]
+        tools = self._tools | state[_SERVED] if self._servers else self._tools
+        counts["total_tool_calls"] += 1
+        try:
+            if name not in tools:
+                raise BadCall(f'there is no tool "{name:.100}". {suggest(name[:100], tools)}')
+            return await tools[name]._run(call["arguments"], state)
+        except (InfraError, UsageError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            counts["tool_errors"] += 1
+            return f"Error: {error if isinstance(error, BadCall) else failure_of(error)}"
+
+
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for tool in tools:
+        if tool.name in named:
+            raise UsageError(f"Two tools share a name: {tool.name}.")
+        named[tool.name] = tool
+    return named
+
+
+class _ToolUse(Conversation):
+    env: ToolEnv
+
+    def __init__(self, env: ToolEnv, task: Task) -> None:
+        super().__init__(env, task)
+        self.state[_COUNTS] = {"total_tool_calls": 0.0, "tool_errors": 0.0}
+        self._sessions: list[Session] = []
+
+    @needs_no_loop
+    async def reset(self) -> Step:
+        step = await super().reset()
+        if not self.env._servers:
+            return step
+        served = self.state[_SERVED] = await maybe_await(self._connect())
+        return replace(step, tools=[*(step.tools or ()), *(tool.definition for tool in served.values())])
+
+    async def _connect(self) -> dict[str, Tool]:
+        from envyard.kinds.tools.mcp import Session  # other tools need no asyncio
+
+        served = []
+        for server in self.env._servers:
+            self._sessions.append(session := Session(server, self.state))
+            served += await session.open()
+        _by_name([*self.env._tools.values(), *served])
+        return _by_name(served)
+
+    @needs_no_loop
+    async def score(self, transcript: Transcript) -> Score:
+        return await super().score(transcript) + Score(0.0, self.state[_COUNTS])
+
+    @needs_no_loop
+    async def close(self) -> None:
+        try:
+            while self._sessions:
+                closing: Any = self._sessions.pop().close()
+                await maybe_await(closing)
+        finally:
+            await super().close()

@@ -1,0 +1,120 @@
+"""What may stand in a list of tools, and how a model's call is checked and made."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from envyard.core.calling import maybe_await, name_of, needs_no_loop
+from envyard.core.errors import UsageError
+from envyard.core.images import as_parts
+from envyard.core.messages import BadCall, read_arguments
+from envyard.core.plain import dumps, plain
+from envyard.kinds.tools.schemas import faults
+from envyard.kinds.tools.signatures import Signature
+
+
+class Tool:
+    """A tool with a ready schema. `definition` has `name`, `description` and `parameters`.
+
+    `call`, sync or async, takes the arguments by name, once they have been checked against `parameters`.
+    If it has a parameter `state` that the schema lacks, it gets the episode's state.
+    """
+
+    def __init__(self, definition: Mapping[str, Any], call: Callable[..., Any]) -> None:
+        own = dict(definition.get("function", definition)) if isinstance(definition, Mapping) else {}
+        schema = own.pop("input_schema", None) or own.pop("inputSchema", None) or own.get("parameters")
+        schema = schema or {"type": "object", "properties": {}}
+        if not (
+            own.get("name")
+            and isinstance(own["name"], str)
+            and isinstance(schema, Mapping)
+            and callable(call)
+        ):
+            raise UsageError(
+                'ey.Tool takes a definition with "name", "description" and "parameters", then a function. '
+                f"It was given {definition!r:.100} and {call!r:.100}."
+            )
+        own.pop("type", None)
+        self.name: str = own["name"]
+        self.call = call
+        self.definition = {"type": "function", "function": plain(own | {"parameters": schema})}
+        self._schema = dict(schema)
+        self._parameters: Mapping[str, inspect.Parameter] = {}
+        with suppress(ValueError):  # a built-in function may have no signature
+            self._parameters = inspect.signature(call).parameters
+        self._takes_state = "state" in self._parameters and "state" not in schema.get("properties", ())
+
+    def _read(self, given: dict[str, Any]) -> dict[str, Any]:
+        required = self._schema.get("required") or ()
+        optional = (self._schema.get("properties") or {}).keys() - set(required)
+        # Models often send null for what they leave out.
+        unwanted = [key for key in optional if given.get(key, 0) is None and self._fault({key: None}, ())]
+        given = {key: value for key, value in given.items() if key not in unwanted}
+        if fault := self._fault(given, required):
+            raise ValueError(fault)
+        return given
+
+    def _fault(self, given: dict[str, Any], required: Any) -> str | None:
+        return next(faults(given, self._schema | {"required": list(required)}, self._schema), None)
+
+    @needs_no_loop
+    async def _run(self, arguments: str, state: dict[str, Any]) -> str | list[dict[str, Any]]:
+        """The content of the message that answers the model's call."""
+        try:
+            named = self._read(read_arguments(arguments)) | ({"state": state} if self._takes_state else {})
+        except ValueError as error:
+            raise BadCall(f"bad arguments for {self.name}: {error}.") from None
+        first = [
+            named.pop(n) for n, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY and n in named
+        ]
+        result = await maybe_await(self.call(*first, **named))
+        if isinstance(result, str):
+            return result
+        try:
+            return as_parts(result) or dumps(result).decode()
+        except TypeError:
+            return str(result)
+
+
+class FunctionTool(Tool):
+    """A function, with the schema that its signature and docstring imply."""
+
+    def __init__(self, func: Callable[..., Any]) -> None:
+        if not callable(func):
+            raise UsageError(
+                f"A tool is a function, an ey.Tool or an ey.MCP, but one is {func!r:.100}. "
+                "If that is a ready schema, write ey.Tool(schema, function)."
+            )
+        self._signature = read = Signature(func)
+        super().__init__(
+            {"name": name_of(func), "description": read.description, "parameters": read.schema}, func
+        )
+        self._takes_state = read.takes_state
+
+    def _read(self, given: dict[str, Any]) -> dict[str, Any]:
+        return self._signature.read(given)
+
+
+class MCP:
+    """All of an MCP server's tools, with a session for each episode. It needs the extra `mcp`.
+
+    `command` is a program and its arguments, or a function of the episode's state that gives them. The
+    program gets `env`, and few other variables. A server at a `url` is spoken to over HTTP, with `headers`.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[Any] | Callable[[dict[str, Any]], Sequence[Any]] | None = None,
+        *,
+        url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        if bool(command) == bool(url) or isinstance(command, str):
+            raise UsageError('ey.MCP takes either a list, as in ey.MCP(["program", "argument"]), or url=.')
+        self._command, self._url = command or [], url
+        self._env, self._headers = dict(env or {}), dict(headers or {})
+
+    def _command_for(self, state: dict[str, Any]) -> list[str]:
+        return list(map(str, self._command(state) if callable(self._command) else self._command))

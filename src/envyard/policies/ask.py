@@ -1,0 +1,57 @@
+"""`ey.ask`: an environment's question to a helper model."""
+
+from contextlib import suppress
+from typing import Any
+
+from envyard.core.asking import Answer, OtherLoop, Question, current
+from envyard.core.errors import InfraError, UsageError
+from envyard.core.messages import as_assistant, as_messages
+from envyard.core.plain import digest, dumps, plain
+from envyard.core.types import Message
+from envyard.policies.base import Policy, Request
+from envyard.policies.tables import ModelTable
+
+_loaded: dict[str, Policy] = {}  # local models that are asked with no runtime to hold them
+
+
+async def ask(role: str, messages: str | list[Message], default: str | None = None) -> Message:
+    """The message with which the helper model in this role answers. Await it in any hook, tool or reward.
+
+    The run's `--roles` names the model, or else the environment's `roles`. If neither does, the answer is
+    `default`. The runtime makes the call and records it, and its failure makes the rollout an error.
+    """
+    return (await consult(role, messages, default=default)).message or {}
+
+
+async def consult(role: str, messages: Any, model: Any = None, default: str | None = None) -> Answer:
+    """`model` is the caller's own choice, which comes between the run's and the environment's."""
+    asker, shown = current.get(), plain(as_messages(messages))
+    if not shown:
+        raise ValueError(f'The role "{role}" was asked with no messages.')
+    table = model or (asker.roles.get(role) if asker else None)
+    answer = None
+    if asker and asker.send:
+        asker.asked[same := digest(role, shown, table)] += 1
+        with suppress(*[OtherLoop] * bool(model)):
+            answer = await asker.send(Question(role, shown, table, asker.asked[same] - 1))
+    if answer is None:
+        answer = Answer(await _ask_directly(ModelTable.of_role(role, table), shown) if table else None)
+    if answer.failure:
+        raise InfraError(answer.failure)
+    if answer.message is None and default is None:
+        example = "--roles '" + dumps({role: "MODEL"}).decode() + "'"
+        raise UsageError(
+            f'No model plays the role "{role}". Name one with {example}, or with roles= in Python.'
+        )
+    return Answer(as_assistant(default or "")) if answer.message is None else answer
+
+
+async def _ask_directly(table: ModelTable, messages: list[Message]) -> Message:
+    if table.model.startswith("local:"):
+        policy = _loaded.get(digest(table)) or _loaded.setdefault(digest(table), table.policy())
+        return (await policy.act(Request(messages))).message
+    policy = table.policy()
+    try:
+        return (await policy.act(Request(messages))).message
+    finally:
+        await policy.close()

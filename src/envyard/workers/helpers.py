@@ -1,0 +1,140 @@
+"""The runtime's end of `ey.ask`: the models that play the roles, and what each episode has asked them."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from envyard.core.asking import Answer, Question
+from envyard.core.errors import UsageError
+from envyard.core.plain import derive_seed, digest
+from envyard.core.system import RETRIES
+from envyard.core.transcript import helper_context, shown_to_helpers
+from envyard.core.types import EnvError, Failure, HelperCall, Message, Reply, failure_of
+from envyard.policies.base import Policy, Request
+from envyard.policies.limits import Budget, OutOfBudget
+from envyard.policies.tables import ModelTable
+from envyard.runs.cost import cost_of, read_price
+from envyard.workers.host import pack, unpack
+
+Replies = dict[str, "asyncio.Future[Reply]"]  # by a call's key
+
+
+def read_roles(given: Any) -> dict[str, ModelTable]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f'roles must be an object, such as {{"judge": "MODEL"}}, but is {given!r:.100}.')
+    tables = {role: ModelTable.of_role(role, table) for role, table in given.items()}
+    for table in tables.values():
+        if table.price is not None:
+            read_price(table.price)
+    return tables
+
+
+@dataclass
+class Helpers:
+    """A run's helper models. With `shared`, all episodes get the same answer to the same question."""
+
+    roles: Mapping[str, Any] = field(default_factory=dict)
+    retries: int = RETRIES
+    timeout: float | None = None
+    budget: Budget | None = None
+    shared: Replies | None = None
+    _policies: dict[str, Policy] = field(default_factory=dict)
+
+    def table_for(self, role: str, default: Any) -> ModelTable | None:
+        given = self.roles.get(role) or default
+        return read_roles({role: given})[role] if given else None
+
+    def check(self, defaults: Mapping[str, Any]) -> None:
+        for role in {*self.roles, *defaults}:
+            if table := self.table_for(role, defaults.get(role)):
+                try:
+                    self._policy(table)
+                except UsageError as error:
+                    raise UsageError(f'The role "{role}": {error}') from None
+
+    def _policy(self, table: ModelTable) -> Policy:
+        if (key := digest(replace(table, price=None))) not in self._policies:
+            self._policies[key] = table.policy(self.retries, self.timeout)
+        return self._policies[key]
+
+    async def ask(self, table: ModelTable, request: Request) -> Reply:
+        policy = self._policy(table)
+        reply = await (self.budget.spend(policy, request) if self.budget else policy.act(request))
+        cost = cost_of(reply.usage, None if table.price is None else read_price(table.price))
+        return replace(reply, usage=replace(reply.usage, cost=cost))
+
+    async def close(self) -> None:
+        for policy in self._policies.values():
+            await policy.close()
+
+
+class HelperLog:
+    """Answers one rollout's questions, each only once however often the episode is replayed."""
+
+    def __init__(self, helpers: Helpers) -> None:
+        self.calls: list[HelperCall] = []
+        self.turn = 0
+        self.seed: int | None = None
+        self.on_reply: Callable[[], None] | None = None
+        self.failure: Exception | None = None  # which stands even if the environment swallows it
+        self._helpers = helpers
+        self._replies: Replies = {} if helpers.shared is None else helpers.shared
+        self._unused: dict[str, tuple[HelperCall, list[Message]]] = {}  # of an earlier play
+        self._previous: dict[str, list[Message]] = {}
+
+    def remember(self, calls: Iterable[HelperCall]) -> None:
+        calls = list(calls)
+        pairs = zip(calls, shown_to_helpers(calls), strict=True)
+        self._unused |= {call.key: (call, shown) for call, shown in pairs}
+
+    def keep_unused(self) -> None:
+        """Record the remembered calls that the episode did not get to, since they have been paid for."""
+        while self._unused:
+            self._record(*self._unused.pop(next(iter(self._unused))))
+
+    async def answer(self, payload: bytes) -> bytes:
+        question: Question = unpack(payload, Question)
+        try:
+            return pack(await self._answer(question))
+        except Exception as error:
+            failure, why = failure_of(error), f'The role "{question.role}": {error}'
+            named = Failure(failure.error, why, module=failure.module)
+            self.failure = self.failure or (error if isinstance(error, OutOfBudget) else EnvError(named))
+            return pack(Answer(failure=why))
+
+    async def _answer(self, question: Question) -> Answer:
+        role, messages = question.role, question.messages
+        if not (table := self._helpers.table_for(role, question.default)):
+            return Answer()
+        key = digest(role, messages, question.repeat, table.model, table.sampling_args or {})
+        if key in self._unused:
+            self._record(*self._unused.pop(key))
+        if known := self._find(key):
+            return Answer(known.reply, is_recorded=True)
+        if key not in self._replies:
+            request = Request(messages, seed=None if self.seed is None else derive_seed(self.seed, key))
+            self._replies[key] = asyncio.create_task(self._helpers.ask(table, request))
+        reply = await asyncio.shield(self._replies[key])  # a replay may wait for it, if this worker is lost
+        if not self._find(key):
+            self._record(
+                HelperCall(role, table.model, key, self.turn, [], reply.message, reply.usage), messages
+            )
+            if self.on_reply:
+                self.on_reply()
+        return Answer(reply.message)
+
+    def _find(self, key: str) -> HelperCall | None:
+        return next((call for call in self.calls if call.key == key), None)
+
+    def _record(self, call: HelperCall, shown: list[Message]) -> None:
+        self.calls.append(replace(call, shown=helper_context(shown, self._previous.get(call.role, []))))
+        self._previous[call.role] = [*shown, call.reply]
+
+    def close(self) -> None:
+        self.on_reply = None
+        for reply in self._replies.values() if self._helpers.shared is None else ():
+            if not reply.cancel() and not reply.cancelled():
+                reply.exception()  # or asyncio would report it as never retrieved
