@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from support import SMALL_MODEL, cli, play, refusal, saved, strict_json, write_module
+from support import SMALL_MODEL, cli, doubling, play, refusal, saved, strict_json, write_module
 
 import envyard as ey
 from envyard.ui.transcript import parts
@@ -177,3 +177,10 @@ def test_a_local_model_plays_the_customer_and_rescoring_needs_no_model():
     done = cli("rescore", "run", "--output-dir", "again", env=no_models)
     assert saved("again")[0]["completion"] == saved()[0]["completion"], done.stderr
     assert saved("again")[0]["reward"] == saved()[0]["reward"]
+
+
+@pytest.mark.parametrize("own", [["wolf", "seer"], {"first": "wolf"}])
+def test_an_attribute_that_is_named_roles_for_another_reason_does_no_harm(own):
+    env = doubling()
+    env.roles = own
+    assert play(env, "oracle").summary.avg_reward == 1

@@ -187,7 +187,7 @@ def test_wordle_through_transformers_serve():
 def test_the_embedded_model_earns_on_the_readmes_example_and_calls_a_tool():
     example = re.search(r"# doubling.py\n.*?(?=```)", (ROOT / "README.md").read_text(), re.DOTALL)
     Path("doubling.py").write_text(example[0])
-    assert play("doubling.py", None, num_examples=6, max_tokens=16, seed=0).summary.avg_reward > 0.5
+    assert play("doubling.py", None, num_examples=6, max_tokens=16, temperature=0).summary.avg_reward > 0.5
 
     def weather(city: str) -> str:
         """The weather in a city."""

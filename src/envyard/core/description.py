@@ -52,7 +52,7 @@ class Description(Struct, frozen=True):
     has_oracle: bool
     has_levels: bool
     has_group_rewards: bool
-    roles: dict[str, Any] = {}
+    roles: dict[str, Any] = {}  # the model tables that it names
     members: dict[str, "Description"] = {}  # of a mix file
 
     @property

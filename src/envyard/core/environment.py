@@ -92,6 +92,11 @@ class Environment(ABC):
     _own_models: Mapping[str, Any] = {}  # by role, those that its judges name
 
     @property
+    def _roles(self) -> Mapping[str, Any]:
+        """A game may have an attribute `roles` that means something else."""
+        return self.roles if isinstance(self.roles, Mapping) else {}
+
+    @property
     def _has_summary(self) -> bool:
         """Only then are a run's rollouts kept in memory for `summarize`."""
         return type(self).summarize is not Environment.summarize

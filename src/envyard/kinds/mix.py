@@ -83,8 +83,8 @@ class Mix(Environment):
             setattr(self, name, any(getattr(env, name) for env in envs))
         if not all(env.deterministic for env in envs) or all(env._may_move for env in envs):
             self.deterministic = all(env.deterministic for env in envs)
-        self.roles = {role: table for env in envs for role, table in env.roles.items()}
-        if any(self.roles[role] != table for env in envs for role, table in env.roles.items()):
+        self.roles = {role: table for env in envs for role, table in env._roles.items()}
+        if any(self.roles[role] != table for env in envs for role, table in env._roles.items()):
             raise UsageError("The parts of a Mix must agree on their roles. If they cannot, use a .toml mix.")
         self._own_models = {role: table for env in envs for role, table in env._own_models.items()}
         self.splits = [split for split in envs[0].splits if all(split in env.splits for env in envs)]

@@ -36,7 +36,7 @@ class Game:
             )
         self._env, self._task = env, task
         self._referee = Referee(env, task)
-        self._asker = Asker(env.roles)
+        self._asker = Asker(env._roles)
         self._score: Score | None = None
         self._async_calls = EpisodeTask()
         weakref.finalize(self, self._async_calls.end)

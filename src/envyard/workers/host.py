@@ -63,7 +63,7 @@ class Host:
         async def ask(question: Question) -> Answer:
             return cast(Answer, unpack(await send(pack(question)), Answer))
 
-        arguments, asker = unpack(payload, signature(op)[0]), Asker(self.env.roles)
+        arguments, asker = unpack(payload, signature(op)[0]), Asker(self.env._roles)
         if op in _OF_AN_EPISODE and op != "oracle":  # whose questions a replay does not repeat
             asker = self._askers.setdefault(arguments[0], asker)
         asker.send = ask
@@ -98,7 +98,7 @@ class Host:
             may_move=env._may_move,
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
-            roles={**env.roles, **env._own_models},
+            roles={r: t for r, t in env._roles.items() if isinstance(t, dict) and "model" in t} | {**env._own_models},
             **{
                 name: getattr(env, name)
                 for name in Description.__struct_fields__
