@@ -13,7 +13,6 @@ def test_the_real_skyrl_gym_plays_every_kind_for_the_known_rewards():
         (rows[0], ["raise"], 1),
         (rows[0], ["SECRET0<|im_end|>"], 1),
     ]
-    closed = lines_in("closed")
     (*played, limited, dropped, broken, ended), totals = drive(
         light_venv(), "skyrl_loop.py", episodes + others
     )
@@ -28,4 +27,8 @@ def test_the_real_skyrl_gym_plays_every_kind_for_the_known_rewards():
     assert dropped["metrics"] == {"scored": 0} and totals["scored"] == 10 / 11
     assert "KeyError" in broken["raised"]
     assert ended["steps"][0]["reward"] == 1
-    assert lines_in("closed") - closed >= 4  # all the conversations but the one that crashed
+
+    # Apart from the crashes, which take their neighbours' cleanups with them.
+    closed = lines_in("closed")
+    drive(light_venv(), "skyrl_loop.py", [*episodes[3:5], *others[:2]])
+    assert lines_in("closed") - closed == 4

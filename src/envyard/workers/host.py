@@ -90,6 +90,7 @@ class Host:
             has_group_rewards = scores_groups or own.has_group_rewards
             return Part(weight, own.has_levels, dict(own.curriculum), forfeit_metrics, has_group_rewards)
 
+        tables = {role: t for role, t in env._roles.items() if isinstance(t, dict) and "model" in t}
         return Description(
             parts={n: part(p, mix.weights[n]) for n, p in mix.parts.items()}
             if mix
@@ -98,7 +99,7 @@ class Host:
             may_move=env._may_move,
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
-            roles={r: t for r, t in env._roles.items() if isinstance(t, dict) and "model" in t} | {**env._own_models},
+            roles={**tables, **env._own_models},
             **{
                 name: getattr(env, name)
                 for name in Description.__struct_fields__
