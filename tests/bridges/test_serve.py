@@ -67,6 +67,20 @@ def test_the_stock_client_plays_for_the_known_rewards_and_validate_passes():
     assert "SECRET" not in json.dumps(told)  # which answers, info, notes and parting words all hold
 
 
+def test_a_helper_model_speaks_in_a_served_episode(endpoint):
+    async def scenario(server):
+        async with connected(server) as line:
+            opening = await say(line, "reset", index=0)
+            answered = await say(line, "step", content="Which order?")
+        said = [each["observation"]["messages"][-1]["content"] for each in (opening, answered)]
+        assert said == ["heard 2", "heard 4"]
+
+    endpoint.script = lambda body: f"heard {len(body['messages'])}"
+    roles = {"user": {"model": "u", "base_url": endpoint.url}}
+    with served("support-desk", "--roles", json.dumps(roles)) as server:
+        asyncio.run(scenario(server))
+
+
 def test_a_task_is_chosen_by_index_id_seed_or_turn():
     async def scenario(line):
         async def question(**choice):

@@ -263,3 +263,12 @@ VALUES = st.sampled_from([None, True, 0, 1, 2.0, 2.5, 3, "c", "cc", "x", {}])
 def test_the_check_of_a_schema_agrees_with_jsonschemas(value):
     is_valid = jsonschema.Draft202012Validator(SCHEMA).is_valid(value)
     assert (not list(faults(value, SCHEMA, SCHEMA))) == is_valid
+
+
+def test_a_ready_schemas_own_state_is_kept_apart_from_the_episodes():
+    move = {"name": "move", "parameters": {"type": "object", "properties": {"state": {"type": "string"}}}}
+    both = ey.Tool(move, lambda state, /, **arguments: state["answer"] + arguments["state"])
+    assert results(both, {"state": "TX"}) == ["SECRETTX"]
+    assert results(ey.Tool(move, lambda state: state), {"state": "TX"}) == ["TX"]
+    with pytest.raises(ey.UsageError, match=r"\(state, /, \*\*arguments\)"):
+        ey.Tool(move, lambda state, **arguments: state)

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from itertools import cycle
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -94,6 +95,23 @@ def test_two_steps_move_the_real_models_weights_across_a_kill():
     assert json.loads(cli("rescore", "run/samples/step-000002", "--json").stdout)["changes"] == []
     titles = {text.text for text in ElementTree.parse("run/curves.svg").iterfind(".//{*}text")}
     assert {"Reward", "held out", "Difficulty level"} <= titles
+
+
+@slow
+def test_a_judge_given_as_a_role_rewards_training(endpoint, tiny_model):
+    verdicts = cycle(["yes", "no"])
+    endpoint.script = lambda body: next(verdicts)
+    source = """
+def load_environment():
+    return ey.SingleTurnEnv([{"question": "Say it.", "answer": "it"}], ey.Rubric([ey.Judge()]))
+"""
+    file = config(env=write_module(source), model=tiny_model, steps=1, tasks_per_step=1, group_size=4)
+    roles = {"judge": {"model": "j", "base_url": endpoint.url}}
+    done = cli("train", file, "--roles", json.dumps(roles), "-o", "run")
+    assert done.returncode == 0, done.stderr
+    assert [line["played/reward"] for line in steps_of("run")] == [0.5]
+    samples = saved("run/samples/step-000001")
+    assert [[call["role"] for call in row["helper_calls"]] for row in samples] == [["judge"]] * 4
 
 
 @slow

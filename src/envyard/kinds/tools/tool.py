@@ -18,7 +18,8 @@ class Tool:
     """A tool with a ready schema. `definition` has `name`, `description` and `parameters`.
 
     `call`, sync or async, takes the arguments by name, once they have been checked against `parameters`.
-    If it has a parameter `state` that the schema lacks, it gets the episode's state.
+    If it has a parameter `state` that the schema lacks, it gets the episode's state. To get both that and
+    an argument of the same name, write `call(state, /, **arguments)`.
     """
 
     def __init__(self, definition: Mapping[str, Any], call: Callable[..., Any]) -> None:
@@ -43,7 +44,19 @@ class Tool:
         self._parameters: Mapping[str, inspect.Parameter] = {}
         with suppress(ValueError):  # a built-in function may have no signature
             self._parameters = inspect.signature(call).parameters
-        self._takes_state = "state" in self._parameters and "state" not in schema.get("properties", ())
+        self._takes_state = self._wants_state()
+
+    def _wants_state(self) -> bool:
+        state = self._parameters.get("state")
+        if state is None or "state" not in self._schema.get("properties", ()):
+            return state is not None
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
+        if takes_any and state.kind is not state.POSITIONAL_ONLY:
+            raise UsageError(
+                f'The tool {self.name} has an argument "state", so its function\'s `state` could mean that '
+                "or the episode's. Write (state, /, **arguments) to get both, or (**arguments)."
+            )
+        return takes_any
 
     def _read(self, given: dict[str, Any]) -> dict[str, Any]:
         required = self._schema.get("required") or ()
@@ -62,13 +75,16 @@ class Tool:
     async def _run(self, arguments: str, state: dict[str, Any]) -> str | list[dict[str, Any]]:
         """The content of the message that answers the model's call."""
         try:
-            named = self._read(read_arguments(arguments)) | ({"state": state} if self._takes_state else {})
+            named = self._read(read_arguments(arguments))
         except ValueError as error:
             raise BadCall(f"bad arguments for {self.name}: {error}.") from None
+        ours = {"state": state} if self._takes_state else {}
         first = [
-            named.pop(n) for n, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY and n in named
+            (ours if name in ours else named).pop(name)
+            for name, each in self._parameters.items()
+            if each.kind is each.POSITIONAL_ONLY and (name in ours or name in named)
         ]
-        result = await maybe_await(self.call(*first, **named))
+        result = await maybe_await(self.call(*first, **(named | ours)))
         if isinstance(result, str):
             return result
         try:
@@ -90,7 +106,9 @@ class FunctionTool(Tool):
         super().__init__(
             {"name": name_of(func), "description": read.description, "parameters": read.schema}, func
         )
-        self._takes_state = read.takes_state
+
+    def _wants_state(self) -> bool:
+        return self._signature.takes_state
 
     def _read(self, given: dict[str, Any]) -> dict[str, Any]:
         return self._signature.read(given)
