@@ -155,4 +155,5 @@ def load_environment(max_turns: int = 12) -> ey.Environment:
         tools=TOOLS,
         max_turns=max_turns,
         oracle=oracle,
+        forfeit_reward=0.0,
     )

@@ -113,7 +113,7 @@ def test_the_model_can_call_a_tool_and_sees_the_result():
 
     prefill = '<tool_call>\n{"name": "lookup", "arguments": {"city": "'
     env = Prompted([{"question": "What is the weather in Oslo?"}], tools=[lookup], prefill=prefill)
-    sampling = {"stop": "\n"}
+    sampling = {"stop": "\n", "dtype": "float32"}  # so that every CPU writes the same
     [rollout] = play(
         env, f"local:{SMALL_MODEL}", max_tokens=12, temperature=0, sampling_args=sampling
     ).rollouts
