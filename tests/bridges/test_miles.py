@@ -1,7 +1,9 @@
 """Neither trainer installs without a GPU, so these stand-ins have what the bridge uses of them."""
 
 import asyncio
+import inspect
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from types import SimpleNamespace
@@ -12,6 +14,7 @@ from support import SMALL_MODEL
 
 import envyard as ey
 from envyard.bridges import miles
+from envyard.bridges.shared import failures
 from envyard.bridges.shared.tickets import close_all
 
 pytestmark = pytest.mark.slow
@@ -38,8 +41,8 @@ def tokenizer():
 
 
 class Trainer:
-    def __init__(self, tokenizer):
-        self.tokenizer, self.aborted = tokenizer, False
+    def __init__(self, name, tokenizer):
+        self.name, self.tokenizer, self.aborted = name, tokenizer, False
         self.args = SimpleNamespace(
             **dict.fromkeys(["reward_key", "eval_reward_key", "apply_chat_template_kwargs", "load"]),
             sglang_router_ip="127.0.0.1",
@@ -54,22 +57,44 @@ class Trainer:
     async def post(self, url, payload, headers=None):
         self.prompts.append(payload["input_ids"])
         reply = self.replies.pop(0)
+        self.aborted = reply == "enough"  # the batch fills up while the environment takes its step
         ids = self.tokenizer.encode(reply + "<|im_end|>")[: payload["sampling_params"]["max_new_tokens"]]
         finish = {"type": "abort" if reply == "abort" else "stop"}
         return {
             "meta_info": {"finish_reason": finish, "output_token_logprobs": [[-0.5, i, None] for i in ids]}
         }
 
-    def play(self, sample, *replies, limit=200):
+    def play(self, sample, *replies, limit=200, evaluation=False):
+        """Chooses how to call from the signature, as each trainer does."""
         self.replies, self.prompts = list(replies), []
-        return asyncio.run(miles.generate(self.args, sample, {"max_new_tokens": limit}))
+        names, sampling = list(inspect.signature(miles.generate).parameters), {"max_new_tokens": limit}
+        if self.name == "miles" and (len(names) < 3 or names[0] == "input"):
+            call = SimpleNamespace(
+                state=self, args=self.args, sample=sample, sampling_params=sampling, evaluation=evaluation
+            )
+            return asyncio.run(miles.generate(call)).samples
+        told = {"evaluation": evaluation} if "evaluation" in names else {}
+        return asyncio.run(miles.generate(self.args, sample, sampling, **told))
+
+    @contextmanager
+    def stops(self, words):
+        """miles logs an `Exception`, and draws again."""
+        with pytest.raises(BaseException, match=words) as raised:
+            yield
+        assert (
+            not isinstance(raised.value, Exception) if self.name == "miles" else raised.type is ey.UsageError
+        )
 
 
 @pytest.fixture
 def trainer(request, tokenizer, monkeypatch):
-    name, made = getattr(request, "param", "miles"), Trainer(tokenizer)
-    parts = SimpleNamespace(Sample=Sample, post=made.post, GenerateState=lambda args: made)
-    for module in ("", ".utils.types", ".utils.http_utils", ".rollout.sglang_rollout"):
+    name = getattr(request, "param", "miles")
+    made = Trainer(name, tokenizer)
+    singleton = made if name == "slime" else Trainer(name, tokenizer)  # miles' default path does not use it
+    parts = SimpleNamespace(
+        Sample=Sample, post=made.post, GenerateState=lambda args: singleton, GenerateFnOutput=SimpleNamespace
+    )
+    for module in ("", ".utils.types", ".utils.http_utils", ".rollout.sglang_rollout", ".rollout.base_types"):
         monkeypatch.setitem(sys.modules, name + module, parts)
     yield made
     close_all()
@@ -98,9 +123,38 @@ def test_limits_aborts_and_failures(trainer):
     assert trainer.play(Sample(**row), "flaky", "SECRET0").reward == 1
     with pytest.raises(ey.InfraError, match=r"no score\. KeyError"):
         trainer.play(Sample(**row), *["raise"] * 3)
+
+
+@pytest.mark.parametrize("trainer", ["miles", "slime"], indirect=True)
+def test_an_abort_between_turns_ends_a_training_episode_and_no_evaluation(trainer):
+    row = dataset("miles")[1]
+    aborted = trainer.play(Sample(**row), "enough", "stop")
+    assert (aborted.status, aborted.reward, len(trainer.prompts)) == (Sample.Status.ABORTED, None, 1)
+    assert trainer.play(Sample(**row), "enough", "stop", evaluation=True).reward == 2.25
+
+
+@pytest.mark.parametrize("trainer", ["miles", "slime"], indirect=True)
+def test_a_refusal_stops_the_run(trainer):
+    single, multi, *_ = dataset("miles")
+    with trainer.stops("not made by `envyard dataset`"):
+        trainer.play(Sample())
+    with trainer.stops("not single-turn"):
+        asyncio.run(miles.reward(trainer.args, [Sample(**multi)]))
     trainer.args.lora_rank = 8
-    with pytest.raises(ey.UsageError, match="LoRA"):
+    with trainer.stops("LoRA"):
+        trainer.play(Sample(**single), "SECRET0")
+
+
+def test_failures_stop_miles_only_when_they_do_not_end(trainer, monkeypatch):
+    monkeypatch.setattr(failures, "_MOST_IN_A_ROW", 2)
+    (row,) = dataset("miles", GAMES, "-n", 1)
+    for _ in range(2):
         trainer.play(Sample(**row), "SECRET0")
+        with pytest.raises(ey.InfraError):
+            trainer.play(Sample(**row), *["raise"] * 3)
+    assert trainer.play(Sample(**row), "abort").status == Sample.Status.ABORTED
+    with trainer.stops(r"2 episodes in a row have failed.*KeyError"):
+        trainer.play(Sample(**row), *["raise"] * 3)
 
 
 def test_reward_grades_the_trainers_own_replies_under_any_reward_key(trainer):
@@ -115,7 +169,7 @@ def test_reward_grades_the_trainers_own_replies_under_any_reward_key(trainer):
         trainer.args.reward_key = key
         assert [each[key] for each in rewards()] == values
     trainer.args.reward_key = "lenght"
-    with pytest.raises(ey.UsageError, match='Did you mean "length"'):
+    with trainer.stops('Did you mean "length"'):
         rewards()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from importlib import import_module
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from envyard.bridges.shared.curriculum import TicketCurriculum
+from envyard.bridges.shared.failures import watched
 from envyard.bridges.shared.text_episode import grade
 from envyard.bridges.shared.tickets import Ticket
 from envyard.bridges.shared.token_episode import Aborted, Budget, codec_for, play_tokens
@@ -50,10 +52,53 @@ def _trainers(module: str) -> Any:
     return import_module(f"{'miles' if 'miles' in sys.modules else 'slime'}.{module}")
 
 
-async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], evaluation: bool = False) -> Any:
-    """For --custom-generate-function-path. Plays the sample's episode, and fills in its reward too."""
-    _refuse_what_would_be_wrong(args, sample)
+class _RunStopped(BaseException):
+    """Not an `Exception`, since miles logs those and draws another prompt, without end."""
+
+
+def _stop(why: str) -> None:
+    if "miles" in sys.modules:  # slime stops at any error
+        raise _RunStopped(why)
+
+
+async def generate(
+    args: Any, sample: Any = None, sampling_params: dict[str, Any] | None = None, evaluation: bool = False
+) -> Any:
+    """For --custom-generate-function-path. Plays the sample's episode, and fills in its reward too.
+
+    slime gives the arguments one by one. miles gives only a `GenerateFnInput`, and gets a `GenerateFnOutput`.
+    """
+    if sample is None:
+        call = args
+        played = await _generate(call.state, call.args, call.sample, call.sampling_params, call.evaluation)
+        return _trainers("rollout.base_types").GenerateFnOutput(samples=played)
     state = _trainers("rollout.sglang_rollout").GenerateState(args)
+    return await _generate(state, args, sample, sampling_params or {}, evaluation)
+
+
+# Both trainers choose how to call by the signature. miles passes its state, on which it marks an abort, only
+# if the first parameter is `input`. slime says that it evaluates only if there is an `evaluation`.
+generate.__signature__ = Signature(  # type: ignore[attr-defined]
+    [
+        Parameter("input", Parameter.POSITIONAL_ONLY),
+        *list(Signature.from_callable(generate).parameters.values())[1:],
+    ]
+)
+
+
+async def _generate(state: Any, args: Any, sample: Any, sampling: dict[str, Any], evaluation: bool) -> Any:
+    try:
+        with watched(_stop):
+            await _play(state, args, sample, sampling, evaluation)
+    except Aborted:  # if the sample comes back, its episode starts again
+        sample.status = sample.Status.ABORTED
+    return sample
+
+
+async def _play(
+    state: Any, args: Any, sample: Any, sampling_params: dict[str, Any], evaluation: bool
+) -> None:
+    _refuse_what_would_be_wrong(args, sample)
     url = f"http://{args.sglang_router_ip}:{args.sglang_router_port}/generate"
     route = getattr(sample, "routing_key", None) or getattr(sample, "session_id", None)
     versions: list[str] = []
@@ -75,13 +120,7 @@ async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], eval
     context = getattr(args, "eval_max_context_len" if evaluation else "rollout_max_context_len", None)
     budget = Budget(sampling_params["max_new_tokens"], None, _config(args).max_turn_tokens, context)
     codec = codec_for(state.tokenizer, args.apply_chat_template_kwargs)
-    try:
-        recorder, rollout, _ = await play_tokens(
-            Ticket.read(sample.metadata.get("ticket")), codec, ask, budget
-        )
-    except Aborted:  # if the sample comes back, its episode starts again
-        sample.status = sample.Status.ABORTED
-        return sample
+    recorder, rollout, _ = await play_tokens(Ticket.read(sample.metadata.get("ticket")), codec, ask, budget)
     sample.tokens = recorder.prompt_ids + recorder.completion_ids
     sample.response, sample.response_length = (
         state.tokenizer.decode(recorder.completion_ids),
@@ -98,7 +137,6 @@ async def generate(args: Any, sample: Any, sampling_params: dict[str, Any], eval
         await await_in_background(
             _drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1]))
         )
-    return sample
 
 
 def _refuse_what_would_be_wrong(args: Any, sample: Any) -> None:
@@ -125,10 +163,11 @@ async def reward(args: Any, sample: Any, **kwargs: Any) -> Any:
         return await asyncio.gather(*(reward(args, each) for each in sample))
     if sample.reward is not None or sample.status == sample.Status.ABORTED:
         return sample.reward
-    ticket = Ticket.read(sample.metadata.get("ticket"))
     finish = "length" if sample.status == sample.Status.TRUNCATED else "stop"
-    rollout, _ = await await_in_background(grade(ticket, sample.response, finish, sample.response_length))
-    return _keyed(rollout, args.reward_key, args.eval_reward_key)
+    with watched(_stop):
+        ticket = Ticket.read(sample.metadata.get("ticket"))
+        rollout, _ = await await_in_background(grade(ticket, sample.response, finish, sample.response_length))
+        return _keyed(rollout, args.reward_key, args.eval_reward_key)
 
 
 def _keyed(rollout: Rollout, *keys: str | None) -> Any:
