@@ -1,25 +1,62 @@
 """Any module in verl. Its rows come from `envyard dataset --trainer verl`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
+import ray
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
+from envyard.bridges.shared.failures import watched
 from envyard.bridges.shared.text_episode import grade
 from envyard.bridges.shared.tickets import Ticket
 from envyard.bridges.shared.token_episode import Budget, codec_for, play_tokens
-from envyard.core.errors import InfraError
+from envyard.core.errors import InfraError, UsageError
 from envyard.policies.tokens import Sampled
 from envyard.rollout.blocking import wait_for
 
 __all__ = ["EnvyardAgentLoop", "compute_score"]
 
 
+def _queue() -> Any:
+    """TransferQueue, if the run has one. verl's older trainer has none, and stops at any error."""
+    if ray.is_initialized():  # or asking for an actor would start Ray
+        with suppress(ValueError):
+            ray.get_actor("TransferQueueController", namespace="transfer_queue")
+            return import_module("transfer_queue")
+    return None
+
+
+def _stop(why: str) -> None:
+    """verl's worker logs whatever is raised. But its trainer stops at an unknown status, and prints it."""
+    if queue := _queue():
+        tag = {"is_prompt": True, "global_steps": 0, "status": f"envyard stopped the run. {why}"}
+        queue.kv_put(key="envyard", partition_id="envyard", tag=tag)
+
+
+@contextmanager
+def _episode(uid: str | None = None) -> Iterator[None]:
+    """verl leaves a failed episode out of training, but in validation it would count one as `acc` 0."""
+    with watched(_stop):
+        try:
+            yield
+        except UsageError:
+            raise
+        except Exception as error:
+            validating = queue.kv_list("val").get("val", {}) if (queue := _queue()) else {}
+            if uid in validating if uid else validating:  # a reward function is not told its row's uid
+                _stop(f"An episode failed during validation, where verl would count it as wrong. {error}")
+            raise
+
+
 def compute_score(
     data_source: str, solution_str: str, ground_truth: str, extra_info: Any = None, **kwargs: Any
 ) -> dict[str, float]:
     """For a single-turn module. verl needs the same keys for every row, so metrics are left out."""
-    rollout, passed = wait_for(grade(Ticket.read(ground_truth), solution_str))
+    with _episode():
+        rollout, passed = wait_for(grade(Ticket.read(ground_truth), solution_str))
     assert rollout.reward is not None
     return {"score": rollout.reward, "acc": float(passed)}
 
@@ -48,9 +85,10 @@ class EnvyardAgentLoop(AgentLoopBase):  # type: ignore[misc]
             answers.append(answer)
             return Sampled(answer.token_ids, answer.log_probs or [0.0] * len(answer.token_ids))
 
-        ticket = Ticket.read(row.get("reward_model", {}).get("ground_truth"))
-        codec = codec_for(self.tokenizer, self.apply_chat_template_kwargs)
-        recorder, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
+        with _episode(row.get("uid")):
+            ticket = Ticket.read(row.get("reward_model", {}).get("ground_truth"))
+            codec = codec_for(self.tokenizer, self.apply_chat_template_kwargs)
+            recorder, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
         fields = dict(answers[0].extra_fields)  # verl reads from these how stale the weights were
         if "max_global_steps" in answers[-1].extra_fields:
             fields["max_global_steps"] = answers[-1].extra_fields["max_global_steps"]
