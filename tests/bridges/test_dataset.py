@@ -76,6 +76,21 @@ def test_a_ticket_of_format_1_is_read_and_others_are_refused():
             Ticket.read(other)
 
 
+@pytest.mark.parametrize(
+    ("trainer", "setting"), [("skyrl", "trainer.max_prompt_length"), ("verl", "data.max_prompt_length")]
+)
+def test_prompts_over_the_trainers_default_limit_are_counted_and_the_setting_named(trainer, setting):
+    Path("long.py").write_text(
+        "import envyard as ey\n"
+        "ROWS = [{'question': text} for text in ('word ' * 300, 'word ' * 600, '7' * 1100)]\n"
+        "def load_environment(): return ey.SingleTurnEnv(ROWS, ey.Rubric([lambda reply: 0]))\n"
+    )
+    said = cli("dataset", "long.py", "--trainer", trainer, "-o", "all.jsonl").stderr
+    assert "2 of 3 prompts" in said and f"{setting}=1536" in said
+    short = cli("dataset", "long.py", "--trainer", trainer, "-o", "short.jsonl", "-n", 1)
+    assert (short.returncode, short.stderr) == (0, "")
+
+
 def test_only_a_closing_end_token_is_dropped():
     texts = ["4<|im_end|>", "4</s>", "<s>3</s>", "<|im_end|>4", "<answer>4</answer>"]
     assert [*map(without_end_token, texts)] == ["4", "4", *texts[2:]]

@@ -1,5 +1,6 @@
 """A module's tasks as the dataset that a trainer reads."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from envyard.bridges.shared.text_episode import TextEpisode
 from envyard.bridges.shared.tickets import Ticket, open_for_episodes, portable
 from envyard.core.errors import UsageError
 from envyard.core.plain import digest, json_safe
+from envyard.core.text import log
 from envyard.core.types import EnvError, Message
 from envyard.data.writing import NewFile
 from envyard.rollout.blocking import together
@@ -18,6 +20,15 @@ NAME = "envyard"  # under which each trainer knows the bridge
 
 _IN_FLIGHT = 16
 _NO_STEP_LIMIT = 10_000  # the module's own turn limit comes first, and leaves a score
+
+_PROMPT_LIMIT = 512  # in tokens: the default of both these trainers
+_PROMPT_SETTINGS = {
+    "skyrl": "SkyRL drops such rows. Set trainer.max_prompt_length={} or more, "
+    "and generator.max_input_length no lower.",
+    "verl": "verl cannot play such rows. Set data.max_prompt_length={} or more.",
+}
+_TOKEN = re.compile(r"[A-Za-z]{1,5}|[^ ]| {2,8}| (?=\d)")
+_TEMPLATE_TOKENS, _MESSAGE_TOKENS = 40, 8  # for a default system prompt, and around each message
 
 
 class Entry(NamedTuple):
@@ -64,11 +75,28 @@ SHAPES: dict[str, Callable[[Entry], dict[str, Any]]] = {
 }
 
 
+def _estimate_tokens(opening: list[Message]) -> int:
+    """On the high side, since the model's tokenizer is not known here."""
+    return _TEMPLATE_TOKENS + sum(_MESSAGE_TOKENS + len(_TOKEN.findall(m["content"])) for m in opening)
+
+
+def _warn_of_long_prompts(openings: list[list[Message]], advice: str) -> None:
+    if long := [size for size in map(_estimate_tokens, openings) if size > _PROMPT_LIMIT]:
+        enough = (max(long) // _PROMPT_LIMIT + 1) * _PROMPT_LIMIT
+        log.warning(
+            "By an estimate, %s prompts are longer than the trainer's default limit of %d tokens. %s",
+            f"{len(long):,} of {len(openings):,}",
+            _PROMPT_LIMIT,
+            advice.format(enough),
+        )
+
+
 async def write_dataset(
     spec: EnvSpec, trainer: str, path: Path, split: str, count: int | None, difficulty: int | None
 ) -> int:
     """Write one row for each task, in the trainer's shape, and give the number of rows."""
-    shape = SHAPES.get(trainer.lower().replace("_", "-"))
+    name = trainer.lower().replace("_", "-")
+    shape = SHAPES.get(name)
     if shape is None:
         raise UsageError.unknown("trainer", trainer, SHAPES)
     checked({"num_examples": count, "difficulty": difficulty})
@@ -95,4 +123,6 @@ async def write_dataset(
         )
         await together(open_some() for _ in range(_IN_FLIGHT))
     file.write([rows[index] for index in sorted(rows)])
+    if advice := _PROMPT_SETTINGS.get(name):
+        _warn_of_long_prompts([row["prompt"] for row in rows.values()], advice)
     return len(rows)
