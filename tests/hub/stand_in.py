@@ -13,6 +13,8 @@ class StandIn(ThreadingHTTPServer):
         self.requests = []  # (method, path, JSON body)
         self.files = {}
         self.versions = {}  # by name, each a list of what was posted
+        self.hashes = set()  # (route, content hash), from the moment that an upload is announced
+        self.broken = None  # a pattern of the paths that fail
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def posted(self, suffix):
@@ -20,10 +22,12 @@ class StandIn(ThreadingHTTPServer):
 
     def answer(self, method, path, body):
         path = path.removeprefix("/api/v1")
+        if self.broken and re.search(self.broken, path):
+            return 400, {"detail": "Broken"}
         if found := re.fullmatch(r"/files/(.+)", path):
             if method == "PUT":
                 self.files[found[1]] = body
-            return 200, self.files[found[1]]
+            return (200, self.files[found[1]]) if found[1] in self.files else (404, "")
         if found := re.fullmatch(r"/simple/(.+)/", path):
             names = [name for name in self.files if name.startswith(found[1].replace("-", "_") + "-")]
             return 200 if names else 404, "".join(f'<a href="/files/{name}">{name}</a>' for name in names)
@@ -32,10 +36,10 @@ class StandIn(ThreadingHTTPServer):
             self.versions.setdefault(body["name"], [])
             return 200, {"data": {"id": body["name"], "owner": {"name": "me"}, "created": created}}
         if found := re.fullmatch(r"/environmentshub/([^/]+)/(wheels|versions)", path):
-            known = self.versions[found[1]]
-            if any(version["content_hash"] == body["content_hash"] for version in known):
+            if (path, body["content_hash"]) in self.hashes:
                 return 409, {"detail": "A version with this content hash already exists"}
-            known += [body] * (found[2] == "versions")
+            self.hashes.add((path, body["content_hash"]))
+            self.versions[found[1]] += [body] * (found[2] == "versions")
             return 200, {
                 "data": {"wheel_id": 1, "version_id": 1, "upload_url": f"{self.url}/files/{body['filename']}"}
             }

@@ -148,6 +148,36 @@ def test_the_run_of_an_editable_module_goes_without_its_path(hub):
     assert ("(editable)" in run, os.getcwd() in run) == (True, False)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("broken", "pushed_before"), [(r"\.whl$", False), (r"\.tar\.gz$", False), ("/versions$", True)]
+)
+def test_a_push_that_stopped_half_way_is_not_called_up_to_date(hub, broken, pushed_before):
+    folder, push = scaffold("sums", "single"), ("push", "sums", "--private", "--no-check")
+    if pushed_before:
+        ok(*push)
+        (folder / "more.py").touch()
+    hub.broken = broken
+    assert "`prime env push` failed" in refused(*push)
+    hub.broken = None
+    assert "does not give it back as me/sums@0.1.0" in refused(*push)
+    project = folder / "pyproject.toml"
+    project.write_text(project.read_text().replace("0.1.0", "0.1.1"))
+    assert "Pushed me/sums@0.1.1" in ok(*push)
+
+
+@pytest.mark.slow
+def test_the_samples_that_prime_skips_are_named(hub, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore")
+    scaffold("sums", "single")
+    with Path(play("sums", "oracle", num_examples=1, save=True).path, "results.jsonl").open("a") as results:
+        results.write(json.dumps({"example_id": 1, "completion": "long " * 5_500_000}) + "\n{torn\n")
+    done = cli("push", "sums", "--private", "--no-check")
+    assert done.returncode == 0, done.stderr
+    assert "exceeds maximum payload size" in done.stderr and "Skipped 1 invalid lines" in done.stderr
+    assert {sample["example_id"] for batch in hub.posted("/samples") for sample in batch["samples"]} == {0}
+
+
 def test_a_dry_run_lists_the_files_and_uploads_nothing(hub):
     folder = scaffold("sums", "single")
     for name, text in {

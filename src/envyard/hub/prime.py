@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from envyard.core.errors import UsageError, one_line
 from envyard.core.files import read_object
 from envyard.core.plain import dumps, map_texts
+from envyard.core.text import log
 from envyard.modules.find import EDITABLE, Module, canonical
 from envyard.modules.requirements import verifiers_api
 from envyard.modules.venvs import ensure_venv, find_uv, uv_environment
@@ -32,12 +34,13 @@ class PrimeFailed(UsageError):
 
 
 def prime(*arguments: str, cwd: Path) -> str:
-    """What it printed. It finds its own key, in PRIME_API_KEY or from `prime login`."""
+    """What it printed. Its warnings are shown. It finds its key in PRIME_API_KEY or from `prime login`."""
     python = ensure_venv("prime", [PRIME], sys.executable if sys.version_info < (3, 14) else ">=3.11,<3.14")
     env = uv_environment() | {
         "PATH": f"{Path(find_uv()).parent}{os.pathsep}{os.environ.get('PATH', '')}",  # it builds with uv
         "PRIME_DISABLE_VERSION_CHECK": "1",
         "PYTHONIOENCODING": "utf-8",
+        "PYTHONWARNINGS": "default::UserWarning",  # which is all that it says of a sample that it skips
         "NO_COLOR": "1",
         "COLUMNS": "1000",
     }
@@ -52,6 +55,8 @@ def prime(*arguments: str, cwd: Path) -> str:
         encoding="utf-8",
         errors="replace",
     )
+    for warning in re.findall(r"\b(?:User)?Warning: (.+)", done.stdout):
+        log.warning("prime warns: %s", one_line(warning))
     if done.returncode:
         raise PrimeFailed(" ".join(arguments[:2]), done.stdout)
     return done.stdout
@@ -65,6 +70,7 @@ _OF_THIS_MACHINE = ("cwd", "env_path", "rescored_from")
 def push_module(copy: Module, public: bool) -> tuple[str, bool]:
     """Upload a staged module. Gives its OWNER/NAME, and whether the hub lacked this content."""
     flags = ("--visibility", "PUBLIC" if public else "PRIVATE", "--runtime", verifiers_api(copy) or "v0")
+    staged = _contents(Path(copy.root))  # before prime builds there
     try:
         said, is_new = prime("env", "push", "--path", copy.root, *flags, cwd=Path(copy.root)), True
     except PrimeFailed as error:
@@ -74,7 +80,33 @@ def push_module(copy: Module, public: bool) -> tuple[str, bool]:
     slug = re.search(r"(?:Created|existing) environment: (\S+/\S+)", said)
     if slug is None:
         raise UsageError(f"prime did not say where the module went: {one_line(said)[-500:]}")
+    if not is_new:
+        _confirm(f"{slug[1]}@{copy.version() or 'latest'}", staged)
     return slug[1], is_new
+
+
+def _confirm(release: str, staged: dict[Path, bytes]) -> None:
+    """The hub learns a content hash before the files arrive, so it may know one and lack the files."""
+    with tempfile.TemporaryDirectory(prefix="envyard-") as scratch:
+        try:
+            prime("env", "pull", release, "--target", scratch, cwd=Path(scratch))
+            if _contents(Path(scratch)) == staged:
+                return
+            why = "It gives other files."
+        except PrimeFailed as error:
+            why = str(error)
+    raise UsageError(
+        f"The hub has seen this content, but does not give it back as {release}. An earlier push may have "
+        f"stopped half way. Raise `version` in pyproject.toml, and push again. {why}"
+    )
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    """A hash of each file, but for prime's own notes."""
+    names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return {
+        name: sha256((folder / name).read_bytes()).digest() for name in names if name.parts[0] != ".prime"
+    }
 
 
 def saved_runs(module: Module) -> list[Path]:
