@@ -11,12 +11,11 @@ from aiohttp import web
 
 from envyard.modules.venvs import ensure_venv
 
-# The last two as a module's venv names them, so that one venv serves both.
-RELEASES = {"0.1.14": "verifiers==0.1.14", "0.3.1": "verifiers<=0.3.1", "0.4.0": "verifiers==0.4.0"}
+RELEASES = ("0.1.14", "0.3.1", "0.4.0")
 
 
 def python_of(release):
-    return Path(ensure_venv("verifiers", [RELEASES[release], f"msgspec=={msgspec.__version__}"]))
+    return Path(ensure_venv("verifiers", [f"verifiers=={release}", f"msgspec=={msgspec.__version__}"]))
 
 
 def offline(paths=()):

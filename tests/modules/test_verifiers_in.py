@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pytest
 from bridges.vf_tools import in_full, python_of, vf_eval
-from support import DOUBLING, calls, cli, saved, write_module
-
-from envyard.modules.find import find
-from envyard.modules.requirements import requirements
+from support import DOUBLING, calls, cli, in_turn, saved, write_module
 
 MODULES = Path(__file__).with_name("verifiers_modules")
 SPAWN = {"ENVYARD_START_METHOD": "spawn"}
@@ -36,28 +33,6 @@ def second_try(body):
 
 def outcomes(rows):
     return [(row["reward"], row["metrics"], row["error"]) for row in rows]
-
-
-@pytest.mark.parametrize(
-    ("source", "declared", "needed"),
-    [
-        ("import verifiers\ndef load_environment(): ...", ["verifiers>=0.1"], ["verifiers<=0.3.1"]),
-        ("from verifiers import x\ndef load_environment(): ...", [], ["verifiers<=0.3.1"]),
-        (
-            "def load_environment(): ...",
-            ["verifiers[ta]>=0.1.9"],
-            ["verifiers<=0.3.1", "verifiers[ta]>=0.1.9"],
-        ),
-        ("def load_environment(): ...", ["verifiers==0.1.14"], ["verifiers<=0.3.1", "verifiers==0.1.14"]),
-        ("import verifiers.v1\n__all__ = ['MyTaskset']", ["verifiers"], ["verifiers==0.4.0"]),
-        ("import envyard\ndef load_environment(): ...", [], []),
-    ],
-)
-def test_a_module_gets_a_verifiers_that_has_its_interface(source, declared, needed):
-    Path("theirs").mkdir()
-    Path("theirs/theirs.py").write_text(source)
-    Path("theirs/pyproject.toml").write_text(f"[project]\ndependencies = {json.dumps(declared)}")
-    assert requirements(find("theirs")) == needed
 
 
 @pytest.mark.slow
@@ -168,12 +143,34 @@ def test_a_v1_taskset_has_its_tools(endpoint):
     assert (rollout.error, rollout.reward, len(rollout.completion)) == (None, 1, 3)
 
 
+@pytest.mark.slow
+def test_a_v1_taskset_that_uses_its_runtime_gets_a_shell_in_a_workspace(endpoint):
+    Path("secret").write_text("of the user")
+    edit = ("edit", '{"path": "note.txt", "old_str": "one", "new_str": "two"}')
+    command = json.dumps({"command": f"echo ' three' >> note.txt; cat {Path('secret').absolute()}"})
+    [rollout] = endpoint.play(
+        MODULES / "with_shell.py", in_turn(calls(edit, ("bash", command)), "Done.")
+    ).rollouts
+    assert (rollout.error, rollout.reward) == (None, 1)
+    assert "No such file" in rollout.completion[2]["content"]
+    assert [tool["function"]["name"] for tool in endpoint.bodies[0]["tools"]] == ["bash", "edit"]
+
+
+@pytest.mark.slow
+def test_an_agent_that_runs_twice_earns_its_mean_and_a_missing_shell_is_mentioned(endpoint, caplog):
+    twice = "        await agents.agent.run(task)\n        async with"
+    Path("twice.py").write_text(MODERN.read_text().replace("        async with", twice))
+    [rollout] = endpoint.play("twice.py", lambda _: "0", num_examples=1).rollouts
+    assert (rollout.reward, len(rollout.turns)) == ((2 + 2.5) / 2, 2)
+    assert "plays without the one that vf-eval gives" in caplog.text
+
+
 REFUSED = """
 import sys, envyard as ey
 for source, args in [
-    (1, {"image": "python:3.11"}),
-    (1, {"env": {"agent": {"runtime": {"type": "docker"}}}}),
-    (1, {"env": {"agent": {"harness": {"id": "bash"}}}}),
+    (1, {"image": "no-such-image:1"}),
+    (1, {"env": {"agent": {"runtime": {"type": "docker", "gpu": "1"}}}}),
+    (1, {"env": {"agent": {"harness": {"id": "codex"}}}}),
     (2, {}),
     (1, {"cuont": 1}),
     (1, {"count": "many"}),
@@ -202,9 +199,9 @@ def test_what_a_v1_taskset_cannot_have_is_refused_by_name_and_its_faults_are_err
         [python_of("0.4.0"), "-c", REFUSED, MODERN, "duel.py"], capture_output=True, text=True
     )
     expected = [
-        'container runtime for task 0 (the image "python:3.11")',
-        'the container runtime "docker"',
-        'the harness "bash"',
+        'the image "no-such-image:1"',
+        "a GPU for task 0",
+        'the harness "codex"',
         "duel needs several agents (judge, agent)",
         'Did you mean "count"?',
         "taskset.count",

@@ -16,8 +16,8 @@ from envyard.audit.sampling import TaskSample
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Task
-from envyard.modules.find import Module, canonical
-from envyard.modules.requirements import requirements, split_requirement
+from envyard.modules.find import Module, canonical, split_requirement
+from envyard.modules.requirements import requirements
 
 
 def _problem(task: Task, single_turn: bool) -> str:

@@ -53,6 +53,8 @@ class Description(Struct, frozen=True):
     has_levels: bool
     has_group_rewards: bool
     roles: dict[str, Any] = {}  # the model tables that it names
+    sampling_args: dict[str, Any] = {}  # its own defaults, such as `stop`
+    versions: dict[str, str] = {}  # of the libraries that decide its rewards, for the run's record
     members: dict[str, "Description"] = {}  # of a mix file
 
     @property

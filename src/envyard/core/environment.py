@@ -91,6 +91,9 @@ class Environment(ABC):
 
     _own_models: Mapping[str, Any] = {}  # by role, those that its judges name
 
+    _sampling_args: Mapping[str, Any] = {}
+    _versions: Mapping[str, str] = {}
+
     @property
     def _roles(self) -> Mapping[str, Any]:
         """A game may have an attribute `roles` that means something else."""

@@ -20,7 +20,7 @@ from envyard.evaluation.resume import Plan
 from envyard.evaluation.settings import ModelLike, Options
 from envyard.evaluation.writer import RunWriter
 from envyard.policies.base import Policy
-from envyard.policies.choose import choose_policy
+from envyard.policies.choose import choose_policy, with_defaults
 from envyard.policies.limits import Budget, Budgeted
 from envyard.policies.scripted import FunctionPolicy
 from envyard.rollout.blocking import run_main, wait_for
@@ -132,10 +132,15 @@ class Evaluation:
             await asyncio.sleep(0)  # the module's process starts, and loads while the policy is imported
             policy = self._choose_policy()
             self._stack.push_async_callback(policy.close)
-            return await connecting, policy
+            handle = await connecting
         finally:
             connecting.cancel()
             await asyncio.gather(connecting, return_exceptions=True)
+        self._run.version_info |= handle.description.versions
+        if not self._was and (own := handle.description.sampling_args):
+            self._run.env_sampling_args = own
+            self._stack.push_async_callback((policy := self._choose_policy()).close)
+        return handle, policy
 
     async def _connect(self, spec: EnvSpec, env_log: EnvLog) -> Handle:
         opening = open_environment(spec, self._run.split, env_log.write, helpers=self._helpers)
@@ -154,9 +159,8 @@ class Evaluation:
         folder = os.path.join(run.cwd, run.model.removeprefix("local:"))
         model = f"local:{folder}" if run.model.startswith("local:") and os.path.isdir(folder) else run.model
         patience = run.retries, run.timeout
-        return choose_policy(
-            model, run.base_url, run.api_key_var, run.sampling_args, *patience, run.api or "chat"
-        )
+        sampling = with_defaults(run.sampling_args, run.env_sampling_args or {}, model)
+        return choose_policy(model, run.base_url, run.api_key_var, sampling, *patience, run.api or "chat")
 
     async def _choose_tasks(self, handle: Handle) -> InOrder:
         run = self._run

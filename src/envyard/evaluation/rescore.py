@@ -64,6 +64,7 @@ async def _rescore(
     changes: list[Change] = []
     async with open_environment(spec, run.split, env_log.write) as handle:
         about = handle.description
+        run.version_info |= about.versions
         if not all(each.is_replayable for each in about.members.values() or [about]):
             raise UsageError(f"{run.env_id} is never replayed: it has many turns, and is not deterministic.")
         todays_task = await _index_tasks(handle, run)

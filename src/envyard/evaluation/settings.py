@@ -196,7 +196,7 @@ def spec_of(run: Metadata, env: EnvLike | None = None) -> EnvSpec:
     """An installed module is found by its name, since it may have been installed again elsewhere."""
     is_installed = run.version_info.get("env_source") == "installed"
     fields: dict[str, Any] = {name: getattr(run, name) for name in STORED} | {"roles": run.roles or {}}
-    stored = EnvSpec(**fields)
+    stored = EnvSpec(**fields, began_under=run.version_info)
     return stored.found_again(env or (run.env_id if is_installed else None))
 
 

@@ -27,9 +27,11 @@ from envyard.modules.find import (
     is_entry,
     modules_dir,
     recorded_names,
+    split_requirement,
 )
-from envyard.modules.requirements import split_requirement
+from envyard.modules.requirements import siblings
 from envyard.modules.venvs import interpreter_for, run_uv
+from envyard.modules.verifiers.releases import attempts
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _LOOKS_LIKE_A_PATH = re.compile(r"^([.~/]|environments/)|\.(py|whl|tar\.gz)$")
@@ -53,7 +55,10 @@ def install(source: str) -> Module:
             name = canonical(module.project().get("name") or module.name)
             if not _NAME.fullmatch(name):
                 raise UsageError(f'"{name}" cannot name a module. Use letters, digits, - and _.')
-            interpreter_for(module)
+            for attempt in attempts([module, *siblings(module)]):
+                with attempt as chosen:
+                    interpreter_for(chosen)
+                    break
             place = root.relative_to(new) if root.is_relative_to(new) else root
             (new / RECORD).write_bytes(dumps(Record(origin, str(place))))
             if (home / name).exists():
@@ -84,12 +89,17 @@ def _fetch(source: str, into: Path) -> tuple[Path, str]:
     if source.endswith((".whl", ".tar.gz")) and path.is_file():
         checksum = hashlib.sha256(path.read_bytes()).hexdigest()
         return _unpack(str(path.resolve()), into)[0], f"{path.name}#sha256={checksum}"
-    if _LOOKS_LIKE_A_PATH.search(source) or at(path, "path") or _is_ours(source):
+    if _LOOKS_LIKE_A_PATH.search(source) or _is_on_disk(source) or _is_ours(source):
         root = Path(find(path.resolve() if at(path, "path") else source).root)
         return root, f"{root} {EDITABLE}"
     if SLUG.fullmatch(source):
         return into / folder_name(source), download(source, into / folder_name(source))
     return _unpack(_checked_requirement(source), into)
+
+
+def _is_on_disk(source: str) -> bool:
+    """Then it is no stranger's module of that name, on the hub or the registry, even if it holds none."""
+    return os.path.lexists(os.path.expanduser(source))
 
 
 def _is_ours(name: str) -> bool:

@@ -16,8 +16,8 @@ from envyard.core.files import read_object
 from envyard.core.plain import dumps, map_texts
 from envyard.core.text import log
 from envyard.modules.find import EDITABLE, Module, canonical
-from envyard.modules.requirements import verifiers_api
 from envyard.modules.venvs import ensure_venv, find_uv, uv_environment
+from envyard.modules.verifiers.releases import verifiers_api
 
 PRIME = "prime==0.18.0"
 

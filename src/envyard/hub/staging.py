@@ -18,9 +18,19 @@ import tomli_w
 
 from envyard.core.errors import UsageError
 from envyard.hub.contents import publishable
-from envyard.modules.find import CARRIED, DEFERRED, PACKAGE, Module, at, modules_in, read_toml
-from envyard.modules.requirements import extras, requirements, siblings, split_requirement, verifiers_api
+from envyard.modules.find import (
+    CARRIED,
+    DEFERRED,
+    PACKAGE,
+    Module,
+    at,
+    modules_in,
+    read_toml,
+    split_requirement,
+)
+from envyard.modules.requirements import check_it_can_move, extras, own_projects, requirements, siblings
 from envyard.modules.venvs import NEVER_ENVYARD, run_uv
+from envyard.modules.verifiers.releases import verifiers_api
 
 RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
 _FILES = (
@@ -46,6 +56,7 @@ def copy_module(module: Module, into: Path) -> Module:
         )
     for key in {"name", "version"} - module.project().keys():
         raise UsageError(f"{root / 'pyproject.toml'} needs a {key} under [project].")
+    check_it_can_move(module)
     folder = into / root.name
     _copy(publishable(module), root, folder)
     # A module that was pulled carries its siblings, and no longer lists them.
@@ -64,6 +75,12 @@ def carry_envyard(copy: Module, resolve: bool = True) -> None:
     folder, carried = Path(copy.root), Path(copy.root, CARRIED)
     if verifiers_api(copy) and not any(b"envyard" in file.read_bytes() for file in copy.sources()):
         return  # Verifiers' own kind goes as it is
+    for file in own_projects(copy):
+        raise UsageError(
+            f"{file.parent.name} tells uv where its requirements come from, and a wheel cannot carry that: "
+            'their names would be sought in the registry. Write each as "NAME @ URL" under dependencies, '
+            "and take the rest out of [tool.uv]."
+        )
     needed = [line for line in requirements(copy) if line not in RUNTIME]
     _copy(_part_that_plays(), PACKAGE, carried / "src/envyard")
     (carried / "pyproject.toml").write_text(

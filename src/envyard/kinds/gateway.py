@@ -145,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
             reply = asyncio.run_coroutine_threadsafe(relay.ask(messages, tools), self._loop).result()
         if reply is None:  # which an agent takes as the cue to stop
             return self._refuse(
-                400, "The model's maximum context length is reached.", "context_length_exceeded"
+                400, "This model's maximum context length is reached.", "context_length_exceeded"
             )
         whole = api.write(reply, body)
         if api.previous:
@@ -161,8 +161,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(200, stream, "text/event-stream")
 
     def _refuse(self, status: int, message: str, code: str | None = None) -> None:
-        error = {"type": "invalid_request_error", "message": message, "code": code}
-        self._send(status, dumps({"type": "error", "error": error}))
+        # In OpenAI's order: some clients know an overflow by the first bytes of the body.
+        error = {"message": message, "type": "invalid_request_error", "code": code}
+        self._send(status, dumps({"error": error, "type": "error"}))
 
     def _send(self, status: int, content: bytes, kind: str = "application/json") -> None:
         self.send_response(status)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,7 @@ _OF_A_URL = str(PACKAGE / "bridges" / "openenv" / "openenv_url.py")
 
 put_on_path: set[str] = set()  # by loading modules, which does not make those installed
 
+_REQUIREMENT = re.compile(r"\s*([\w.-]*)\s*(?:\[(.*?)\])?")
 _INLINE_METADATA = re.compile(r"^# /// script\n((?:#.*\n)*?)# ///$", re.MULTILINE)
 
 
@@ -68,6 +70,7 @@ class Module(Struct, frozen=True):
     root: str
     source: str  # "local", "installed", "bundled" or "path"
     origin: str | None = None  # what `envyard install` took it from
+    verifiers: str | None = None  # the release that was chosen for it
 
     @property
     def top(self) -> Path:
@@ -75,17 +78,45 @@ class Module(Struct, frozen=True):
         entry = Path(self.entry)
         return entry.parent if entry.name == "__init__.py" else entry
 
-    def project(self) -> dict[str, Any]:
-        """The `[project]` table of its pyproject.toml, its wheel's metadata, or inline script metadata."""
+    @property
+    def project_file(self) -> Path | None:
+        """Its pyproject.toml, or its one file, which may have inline metadata. None if it came as a wheel."""
         root = Path(self.root)
         file = root / "pyproject.toml" if root.is_dir() else root
-        if (self.source == "installed" and not self.origin) or not file.is_file():
-            return _from_wheel(self.name, self.top.parent)
+        return file if file.is_file() and (self.source != "installed" or self.origin) else None
+
+    def _tables(self) -> dict[str, Any]:
+        if (file := self.project_file) is None:
+            return {"project": _from_wheel(self.name, self.top.parent)}
         text = file.read_text(encoding="utf-8-sig", errors="replace")
-        if root.is_dir():
-            return dict(read_toml(text, file).get("project", {}))
-        block = _INLINE_METADATA.search(text)
-        return read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
+        if file.suffix == ".toml":
+            return read_toml(text, file)
+        inline = inline_metadata(text, file)
+        return {"project": inline, "tool": inline.get("tool", {})}
+
+    def project(self) -> dict[str, Any]:
+        """The `[project]` table of its pyproject.toml, its wheel's metadata, or inline script metadata."""
+        return dict(self._tables().get("project", {}))
+
+    def declared(self) -> list[str]:
+        project = self.project()
+        return [*project.get("dependencies", []), *project.get("optional-dependencies", {}).get(DEFERRED, [])]
+
+    def uv_settings(self) -> dict[str, Any]:
+        return dict(self._tables().get("tool", {}).get("uv", {}))
+
+    def uv_sources(self) -> dict[str, Any]:
+        """Where uv takes its requirements from, by name: from its own table, or its workspace's."""
+        above = (file for folder in Path(self.root).parents if (file := folder / "pyproject.toml").is_file())
+        roots = (file for file in above if b"uv.workspace" in file.read_bytes())
+        tables = [
+            read_toml(file.read_text("utf-8-sig"), file).get("tool", {}).get("uv", {}) for file in roots
+        ]
+        names = {split_requirement(line)[0] for line in self.declared()}
+        pairs = (
+            pair for table in (*tables[:1], self.uv_settings()) for pair in table.get("sources", {}).items()
+        )
+        return {name: source for key, source in pairs if (name := split_requirement(key)[0]) in names}
 
     def version(self) -> str | None:
         return self.project().get("version")
@@ -128,6 +159,17 @@ def _from_wheel(name: str, folder: Path) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
+def inline_metadata(script: str, file: Path) -> dict[str, Any]:
+    block = _INLINE_METADATA.search(script)
+    return read_toml(re.sub(r"(?m)^# ?", "", block[1]), file) if block else {}
+
+
+def split_requirement(line: str) -> tuple[str, str]:
+    """A requirement's name as registries spell it, and the extras between its brackets."""
+    name, wanted = _REQUIREMENT.match(line).groups("")  # type: ignore[union-attr]
+    return re.sub(r"[-_.]+", "-", name.lower()), wanted
+
+
 def read_toml(text: str, file: Path) -> dict[str, Any]:
     import tomllib
 
@@ -154,7 +196,7 @@ def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
         module = (find_named(text, beside) if is_name else None) or at(Path(env).expanduser(), "path")
     except (OSError, ValueError, RuntimeError) as error:  # a name that no file can have, or "~nobody"
         raise UsageError(f"{text!r:.200} cannot be opened: {getattr(error, 'strerror', error)}") from None
-    if module:
+    if module := module or (_by_project_name(text) if is_name else None):
         return module
     if (path := Path(env).expanduser()).is_dir():
         stem = path.resolve().name.replace("-", "_")
@@ -172,6 +214,14 @@ def find_named(name: str, beside: Sequence[Path] = (), *, installed: bool = True
         if module := _named_in(folder, name, "local"):
             return module
     return _recorded(name) or (_installed(name) if installed else None) or _named_in(BUNDLED, name, "bundled")
+
+
+def _by_project_name(name: str) -> Module | None:
+    for module in modules_in(Path("environments"), "local"):
+        with suppress(UsageError):  # another module's broken file
+            if canonical(module.project().get("name", "")) == canonical(name):
+                return module
+    return None
 
 
 def module_of(file: Path) -> Module:
@@ -227,6 +277,11 @@ def at(path: Path, source: str) -> Module | None:
     if not entries and ((path / "pyproject.toml").is_file() or any(path.glob("*.dist-info"))):
         shapes = ("*.py", "*/__init__.py", "src/*/__init__.py")
         entries = [file for shape in shapes for file in path.glob(shape) if is_entry(file)]
+        if len(entries) > 1:
+            name = canonical(Module(path.name, str(entries[0]), str(path), source).project().get("name", ""))
+            entries = [
+                e for e in entries if canonical(e.parent.name if e.stem == "__init__" else e.stem) == name
+            ]
     return Module(canonical(path.name), str(entries[0]), str(path), source) if len(entries) == 1 else None
 
 

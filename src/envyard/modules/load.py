@@ -16,7 +16,7 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest
 from envyard.modules.find import Module, find, put_on_path, url_args
-from envyard.modules.requirements import requirements, siblings
+from envyard.modules.requirements import own_projects, requirements, siblings
 from envyard.modules.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
 
 _SCALARS = (bool, int, float, int | None, float | None)
@@ -30,7 +30,7 @@ def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
     try:
         return load_module(module, kwargs | url_args(env))
     except ModuleNotFoundError as error:
-        if needed := requirements(module):
+        if needed := [*requirements(module), *(f"-r {file} (with uv)" for file in own_projects(module))]:
             error.add_note(
                 f"To load {module.name} in this process, install {', '.join(needed)}. "
                 "ey.evaluate, given its name, builds it a venv instead."

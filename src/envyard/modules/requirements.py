@@ -3,71 +3,98 @@
 import re
 import sys
 from pathlib import Path
-from typing import Literal
 
 from envyard.core.errors import UsageError, suggest
-from envyard.modules.find import DEFERRED, PACKAGE, Module, canonical, find_named, read_toml
+from envyard.modules.find import PACKAGE, Module, find_named, is_entry, read_toml, split_requirement
+from envyard.modules.verifiers.releases import AS_TIED, is_allowed, releases
 
-_NAME = re.compile(r"\s*([\w.-]*)\s*(?:\[(.*?)\])?")
-_IMPORTS_VERIFIERS = re.compile(rb"^\s*(import|from) verifiers\b", re.MULTILINE)
-_VERIFIERS = {"v0": "verifiers<=0.3.1", "v1": "verifiers==0.4.0"}
-# These add nothing to the above, and without them modules share a venv.
-_PLAIN_FLOOR = re.compile(r"verifiers\s*(>=\s*0\.[12](\.\w+)*)?")
+# With any of these under [tool.uv], a name may mean something other than the registry's package.
+_RESOLVING = {
+    *("index", "index-url", "extra-index-url", "find-links", "no-index", "pip"),
+    *("override-dependencies", "constraint-dependencies"),
+}
 
 
 def requirements(module: Module) -> list[str]:
-    """Its third-party requirements, with those of the envyard extras and the modules that it builds on.
+    """What it needs from the registry, with the envyard extras and the modules that it builds on.
 
-    envyard and its modules are on no registry, so their names must never be sent to one.
+    envyard and its modules are on no registry, so their names must never be sent to one. Nor must a name
+    that its author tied elsewhere: that is left out here, and comes through `own_projects`.
     """
-    needed: set[str] = set()
-    for member in (module, *siblings(module)):
-        for line in _declared(member):
+    members = [module, *siblings(module)]
+    release, needed, its_extras = release_of(module), set[str](), set[str]()
+    for member in members:
+        for line in member.declared():
             name, wanted = split_requirement(line)
             if name == "envyard":
                 needed.update(*(_of_extra(extra) for extra in re.findall(r"[\w-]+", wanted)))
-            elif _sibling(member, name) is None:
+            elif name == "verifiers" and release != AS_TIED:
+                its_extras.update(re.findall(r"[\w-]+", wanted))
+            elif name not in member.uv_sources() and _sibling(member, name) is None:
                 needed.add(line)
-        if api := verifiers_api(member):
-            # Whatever else it allows: left alone, `verifiers>=0.1` resolves to a release without its API.
-            needed = {line for line in needed if not _PLAIN_FLOOR.fullmatch(line)} | {_VERIFIERS[api]}
+    if release not in (None, AS_TIED):
+        needed.add(f"verifiers[{','.join(sorted(its_extras))}]=={release}".replace("[]", ""))
     return sorted(needed)
+
+
+def release_of(module: Module) -> str | None:
+    """The release of Verifiers that was chosen for it, or else the first choice."""
+    return module.verifiers or next(iter(releases([module, *siblings(module)])), None)
+
+
+def own_projects(module: Module) -> list[Path]:
+    """The files that uv must read itself, because they say where requirements come from."""
+
+    def says_where(member: Module) -> bool:
+        tied = (name for name in member.uv_sources() if name != "envyard" and not _sibling(member, name))
+        has_settings = _RESOLVING & member.uv_settings().keys() or Path(member.root, "uv.toml").is_file()
+        return bool(any(tied) or has_settings or "dependencies" in member.project().get("dynamic", ()))
+
+    return [file for each in (module, *siblings(module)) if (file := each.project_file) and says_where(each)]
+
+
+def check_it_can_move(module: Module) -> None:
+    """A copy leaves its uv workspace behind, and would seek in the registry what that ties elsewhere."""
+    for each in (module, *siblings(module)):
+        own = {split_requirement(name)[0] for name in each.uv_settings().get("sources", {})}
+        for name in each.uv_sources().keys() - own - {"envyard", "verifiers"}:
+            if not _sibling(each, name):
+                raise UsageError(
+                    f'{each.name} cannot be copied: only its uv workspace says where "{name}" comes from. '
+                    "Say so in its own pyproject.toml too."
+                )
+
+
+def overrides(module: Module) -> list[str]:
+    """What takes the place of a requirement, whoever states it: nothing, for envyard and its modules."""
+    members = [module, *siblings(module)]
+    names = {split_requirement(line)[0]: each for each in members for line in each.declared()}
+    lines = [f"{name}; sys_platform == 'none'" for name, each in names.items() if _sibling(each, name)]
+    if (release := release_of(module)) and release != AS_TIED and not is_allowed(members, release):
+        lines += [line for line in requirements(module) if split_requirement(line)[0] == "verifiers"]
+    return lines
 
 
 def siblings(module: Module) -> list[Module]:
     """The envyard modules that this one depends on, directly or not."""
     found = [module]
     for member in found:
-        for other in (_sibling(member, split_requirement(line)[0]) for line in _declared(member)):
+        for other in (_sibling(member, split_requirement(line)[0]) for line in member.declared()):
             if other and all(other.root != known.root for known in found):
                 found.append(other)
     return found[1:]
 
 
-def split_requirement(line: str) -> tuple[str, str]:
-    """A requirement's name, and the extras between its brackets."""
-    name, wanted = _NAME.match(line).groups("")  # type: ignore[union-attr]
-    return canonical(name), wanted
-
-
-def verifiers_api(module: Module) -> Literal["v0", "v1"] | None:
-    """Which of Verifiers' interfaces the module is written for, if any."""
-    entry = Path(module.entry).read_bytes()
-    is_listed = any(split_requirement(line)[0] == "verifiers" for line in _declared(module))
-    imports = (_IMPORTS_VERIFIERS.search(file.read_bytes()) for file in module.sources())
-    if not is_listed and (b"envyard" in entry or not any(imports)):
-        return None
-    return "v1" if b"__all__" in entry and b"load_environment" not in entry else "v0"
-
-
-def _declared(module: Module) -> list[str]:
-    project = module.project()
-    return [*project.get("dependencies", []), *project.get("optional-dependencies", {}).get(DEFERRED, [])]
-
-
 def _sibling(module: Module, name: str) -> Module | None:
-    other = None if name == "envyard" else find_named(name, module.neighbours(), installed=False)
-    return other if other and other.root != module.root else None
+    is_ours = name not in ("envyard", "verifiers")
+    other = find_named(name, module.neighbours(), installed=False) if is_ours else None
+    if other is None or other.root == module.root:
+        return None
+    if (source := module.uv_sources().get(name)) is None:
+        return other
+    # A library, or a repository, that only shares a module's name is uv's to install.
+    is_on_disk = isinstance(source, dict) and source.keys() & {"path", "workspace"}
+    return other if is_on_disk and any(map(is_entry, other.sources())) else None
 
 
 def _of_extra(extra: str) -> list[str]:

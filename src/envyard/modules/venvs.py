@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,9 @@ from envyard.core.errors import UsageError
 from envyard.core.files import cache_dir
 from envyard.core.plain import digest
 from envyard.core.text import log
-from envyard.modules.find import PACKAGE, Module
-from envyard.modules.requirements import is_met, python_suits, requirements, verifiers_api
+from envyard.modules.find import PACKAGE, Module, split_requirement
+from envyard.modules.requirements import is_met, overrides, own_projects, python_suits, requirements
+from envyard.modules.verifiers.releases import verifiers_api
 
 VENV_FORMAT = 1
 
@@ -31,22 +33,33 @@ NEVER_ENVYARD = "envyard; sys_platform == 'none'"
 
 def interpreter_for(module: Module) -> str:
     """A Python that can run the module: this one if possible, else its venv's, built on first use."""
-    needed = requirements(module)
+    needed, projects = requirements(module), own_projects(module)
     wanted_python = module.project().get("requires-python", ">=3.11")
     if verifiers_api(module) and sys.version_info >= (3, 14):
         wanted_python += ",<3.14"
     suits = python_suits(wanted_python)
-    if suits and all(map(is_met, needed)):
+    if suits and not projects and all(map(is_met, needed)):
         return sys.executable
     python = sys.executable if suits else f"{wanted_python},>=3.11"
-    return ensure_venv(module.name, [*needed, f"msgspec=={msgspec.__version__}"], python)
+    needed.append(f"msgspec=={msgspec.__version__}")
+    return ensure_venv(module.name, needed, python, projects, overrides(module))
 
 
-def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> str:
-    """The Python of a venv with these packages and the running envyard. Safe to call from many processes."""
+def ensure_venv(
+    label: str,
+    needed: list[str],
+    python: str = sys.executable,
+    projects: Sequence[Path] = (),
+    instead: Sequence[str] = (),
+) -> str:
+    """The Python of a venv with these packages and the running envyard. Safe to call from many processes.
+
+    uv reads the requirements of `projects` itself. Each of `instead` replaces all requirements of its name.
+    """
     from filelock import FileLock
 
-    key = digest(VENV_FORMAT, needed, os.path.realpath(python) if os.path.isabs(python) else python, PACKAGE)
+    where = os.path.realpath(python) if os.path.isabs(python) else python
+    key = digest(VENV_FORMAT, needed, where, PACKAGE, *((file, file.read_bytes()) for file in projects))
     folder = cache_dir() / "venvs" / key
     executable = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     ready = folder / "requirements.txt"  # written last
@@ -60,8 +73,12 @@ def ensure_venv(label: str, needed: list[str], python: str = sys.executable) -> 
             if not (ready.exists() and executable.exists()):
                 shutil.rmtree(folder, ignore_errors=True)
                 run_uv(failure, folder.parent, "venv", "--quiet", "--python", python, str(folder))
-                (folder / "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
-                install = ("pip", "install", "--python", str(executable), "--overrides", "overrides.txt")
+                replaced = [NEVER_ENVYARD, *instead]
+                (folder / "overrides.txt").write_text("\n".join(replaced), encoding="utf-8")
+                install = ["pip", "install", "--python", str(executable), "--overrides", "overrides.txt"]
+                if projects:
+                    install += [f"--project={projects[0].parent}", *(f"--requirements={f}" for f in projects)]
+                    install += [f"--no-sources-package={split_requirement(line)[0]}" for line in replaced]
                 run_uv(failure, folder, *install, "--", *needed)
                 shim = next(folder.glob("[Ll]ib/**/site-packages")) / "envyard"
                 shim.mkdir(exist_ok=True)
@@ -76,7 +93,7 @@ def find_uv() -> str:
     try:
         from uv import find_uv_bin
     except ImportError:  # in a module's venv, or another tool's
-        if found := shutil.which("uv"):
+        if found := os.environ.get("UV") or shutil.which("uv"):
             return found
         raise UsageError("This needs uv, which is not installed. Run `pip install uv`.") from None
     return find_uv_bin()
@@ -107,4 +124,6 @@ def run_uv(failure: str, cwd: Path, *arguments: str) -> None:
             if line.lstrip().startswith(("Resolved", "Downloading", "Building", "Prepared", "Installed")):
                 log.info("  %s", line.strip())
     if process.returncode:
-        raise UsageError(f"{failure}: {' '.join(said[-12:])}")
+        start = next((n for n, line in enumerate(said) if line.startswith(("error", "\u00d7"))), -12)
+        lines = said[start:]
+        raise UsageError(f"{failure}: {' '.join(lines if len(lines) <= 14 else [*lines[:4], *lines[-10:]])}")

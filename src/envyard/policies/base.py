@@ -9,6 +9,8 @@ from envyard.core.errors import InfraError
 from envyard.core.text import log
 from envyard.core.types import Message, Reply
 
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")  # names of one setting
+
 
 @dataclass(slots=True)
 class Request:

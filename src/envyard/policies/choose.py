@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from envyard.core.errors import UsageError
 from envyard.core.system import KEY_VAR, RETRIES
-from envyard.policies.base import Policy
+from envyard.policies.base import TOKEN_LIMITS, Policy
 from envyard.policies.scripted import HumanPolicy, OraclePolicy
 
 EMBEDDED_MODEL = "local:ibm-granite/granite-4.0-350m"
@@ -42,6 +42,17 @@ def endpoint_for(model: str, base_url: str | None, api: str = "chat") -> str | N
     if not valid:
         raise UsageError(f'The base URL "{url}" is not an address such as http://localhost:8000/v1.')
     return url
+
+
+def with_defaults(sampling: dict[str, Any], defaults: dict[str, Any], model: str) -> dict[str, Any]:
+    """The user's sampling settings over a module's. Of the module's, a local model gets those that it has."""
+    if any(name in sampling for name in TOKEN_LIMITS):
+        defaults = {name: value for name, value in defaults.items() if name not in TOKEN_LIMITS}
+    if defaults and model.startswith("local:"):
+        from envyard.policies.local import SETTINGS
+
+        defaults = {name: value for name, value in defaults.items() if name in SETTINGS}
+    return defaults | sampling
 
 
 def choose_policy(

@@ -18,13 +18,12 @@ from envyard.policies.apis.chat import CHAT
 from envyard.policies.apis.quirks import Feature, Kind
 from envyard.policies.apis.refusal import ContentFiltered, Refusal
 from envyard.policies.apis.responses import RESPONSES
-from envyard.policies.base import ContextOverflow, Policy, Request
+from envyard.policies.base import TOKEN_LIMITS, ContextOverflow, Policy, Request
 from envyard.policies.limits import Throttle
 from envyard.policies.retries import Retries
 from envyard.policies.transport import BROKEN, Transport
 
 APIS = {"chat": CHAT, "responses": RESPONSES, "anthropic": ANTHROPIC}
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _MOST_SHRINKS = 24
 _CALL_IN_TEXT = re.compile(
     r"<\W?tool_call\W?>|\[TOOL_CALLS]|<\|python_tag\|>|<function=|tool▁calls▁begin|to=functions\."
@@ -60,9 +59,9 @@ class EndpointPolicy(Policy):
         self._api, self._model, self._sampling = APIS[api], model, sampling
         self._key_problem = f"{'refused the key in' if key else 'wants a key. Put it in'} {key_var}"
         self._settings = {"model": model, "stream": True} | {
-            k: v for k, v in sampling.items() if k not in _LIMITS
+            k: v for k, v in sampling.items() if k not in TOKEN_LIMITS
         }
-        self._max_tokens = next(filter(None, map(sampling.get, _LIMITS)), self._api.max_tokens)
+        self._max_tokens = next(filter(None, map(sampling.get, TOKEN_LIMITS)), self._api.max_tokens)
         self._without = frozenset({Feature.MAX_TOKENS} if "max_completion_tokens" in sampling else ())
         self._transport = Transport(base_url, self._api, key, timeout)
         self._retries = Retries(self._transport, retries)

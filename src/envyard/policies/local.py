@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 DEFAULT_MAX_TOKENS = 512
-_SETTINGS = (
+SETTINGS = (
     *("max_tokens", "max_completion_tokens", "stop", "chat_template_kwargs", "dtype"),
     *("temperature", "top_p", "top_k", "min_p", "repetition_penalty"),
 )
@@ -30,7 +30,7 @@ _GATHER = 0.02  # seconds to wait for other episodes' requests to join a batch
 class LocalPolicy(Policy):
     def __init__(self, name: str, sampling: dict[str, Any]) -> None:
         super().__init__()
-        refuse_unknown(sampling, _SETTINGS, "A local model takes no sampling setting")
+        refuse_unknown(sampling, SETTINGS, "A local model takes no sampling setting")
         self._name = os.path.expanduser(name)
         self._sampling = sampling
         self._max_tokens = sampling.get("max_tokens") or sampling.get("max_completion_tokens")

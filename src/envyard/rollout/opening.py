@@ -3,6 +3,8 @@
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, chdir
+from importlib.util import find_spec
+from typing import Any
 
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError, suggest
@@ -11,7 +13,9 @@ from envyard.core.text import log
 from envyard.core.types import EnvError
 from envyard.modules.find import Module, find
 from envyard.modules.load import explain
+from envyard.modules.requirements import siblings
 from envyard.modules.venvs import interpreter_for
+from envyard.modules.verifiers import releases
 from envyard.rollout.settings import EnvSpec, check_number
 from envyard.workers.calls import Backend
 from envyard.workers.handle import Handle
@@ -53,25 +57,50 @@ async def open_environment(
     """
     helpers = helpers or Helpers(spec.roles)
 
-    async def start(source: Module | Environment, args: dict[str, object]) -> Handle:
-        splits = [preload] if preload else []
-        backend = _backend(
-            ModuleSpec(source, args, spec.cwd, splits, salt) if isinstance(source, Module) else source,
-            spec,
-            output,
-        )
-        stack.push_async_callback(backend.close)
-        await backend.start()
-        return await Handle.open(backend, helpers)
+    async def launch(source: ModuleSpec | Environment) -> Handle:
+        backend = _backend(source, spec, output)
+        async with AsyncExitStack() as unless_open:
+            unless_open.push_async_callback(backend.close)
+            await backend.start()
+            handle = await Handle.open(backend, helpers)
+            stack.push_async_exit(unless_open.pop_all())
+        return handle
+
+    async def start(source: Module | Environment, args: dict[str, Any], label: str = "") -> Handle:
+        if isinstance(source, Environment):
+            return await launch(source)
+        members, args = [source, *siblings(source)], dict(args)
+        named = args.pop(releases.ARGUMENT, None) if releases.verifiers_api(source) else None
+        for attempt in releases.attempts(members, named, _first_choice(spec, label)):
+            with attempt as module:
+                handle = await launch(ModuleSpec(module, args, spec.cwd, [preload] if preload else [], salt))
+                break
+        if module.verifiers not in (None, releases.AS_TIED) and (tie := releases.tie_of(members)):
+            handle.description.versions["verifiers_in_place_of"] = tie
+        return handle
 
     async with AsyncExitStack() as stack:
         stack.push_async_callback(helpers.close)
         try:
-            members = {label: await start(find(each.name), each.args) for label, each in spec.mix.items()}
+            members = {
+                label: await start(find(each.name), each.args, f":{label}")
+                for label, each in spec.mix.items()
+            }
             handle = MixHandle(members, spec.mix) if members else await start(spec.source, spec.env_args)
         except EnvError as error:
             raise UsageError(f"{spec.env_id}: {error}") from None
         yield handle
+
+
+def _first_choice(spec: EnvSpec, label: str) -> str | None:
+    """The release of Verifiers that a run began under, or the one that this process has."""
+    if spec.began_under is not None:  # before releases were recorded, each run had the newest
+        return spec.began_under.get(f"verifiers{label}") or releases.NEWEST["v0"]
+    if spec.workers == 0 and find_spec("verifiers"):
+        from importlib import metadata
+
+        return metadata.version("verifiers")
+    return None
 
 
 def _backend(source: ModuleSpec | Environment, spec: EnvSpec, output: Output) -> Backend:

@@ -32,7 +32,7 @@ _MOST = {"rollouts_per_example": 100_000, "concurrency": 100_000}  # each is hel
 
 
 class EnvSpec(Struct, frozen=True, kw_only=True):
-    """All that it takes to open an environment. Runs and tickets store its fields, but for `source`."""
+    """All that it takes to open an environment. Runs and tickets store its fields, but for the last two."""
 
     env_id: str
     env_args: dict[str, Any] = {}
@@ -45,6 +45,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
     workers: int | None = None
     ray: str | None = None
     source: Any = None  # the `Module` or the live `Environment`; None for a mix
+    began_under: dict[str, Any] | None = None  # the versions that a saved run recorded
 
     @classmethod
     def of(cls, env: EnvLike, **settings: Any) -> Self:
@@ -87,7 +88,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
         )
 
 
-STORED = EnvSpec.__struct_fields__[:-1]
+STORED = EnvSpec.__struct_fields__[:-2]
 
 
 def env_name(env: EnvLike) -> str:

@@ -22,6 +22,7 @@ class Metadata(Struct, kw_only=True):
     num_examples: int | None = None  # None until the split's size is known
     rollouts_per_example: int = 1
     sampling_args: dict[str, Any] = {}
+    env_sampling_args: dict[str, Any] | UnsetType = UNSET  # the module's own, which those above override
     split: str = "eval"
     seed: int | None = None
     difficulty: int | None = None

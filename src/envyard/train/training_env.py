@@ -62,6 +62,7 @@ class TrainingEnv:
         run = run_of(
             self.spec, split=self.split, seed=self.seed, time=monotonic() - began, **counts, **fields
         )
+        run.version_info |= self.handle.description.versions
         with closing(RunFolder(path, new=True)) as folder:
             writer = RunWriter(run, self.handle, folder)
             writer.add([replace(each, example_id=at) for at, group in enumerate(groups) for each in group])

@@ -100,6 +100,8 @@ class Host:
             has_eval_runner=env.eval_runner is not None,
             oracle_is_a_guess=env._oracle_is_a_guess,
             roles={**tables, **env._own_models},
+            sampling_args=dict(env._sampling_args),
+            versions=dict(env._versions),
             **{
                 name: getattr(env, name)
                 for name in Description.__struct_fields__

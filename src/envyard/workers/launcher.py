@@ -20,6 +20,7 @@ from envyard.core.errors import UsageError
 from envyard.core.system import kill
 from envyard.core.text import log
 from envyard.core.types import EnvError
+from envyard.modules.venvs import find_uv
 from envyard.sandbox.processes import children, describe_exit, state_of, was_signalled
 from envyard.workers.host import pack, unpack
 from envyard.workers.link import Link
@@ -125,6 +126,8 @@ class Launcher:
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "PYTHONUNBUFFERED": "1",
         }
+        if self._python != sys.executable:
+            env["UV"] = find_uv()  # which a module's venv lacks
         printed, inlet = os.pipe()
         with listener, ExitStack() as unless_started:
             stream = unless_started.enter_context(open(printed, "rb"))

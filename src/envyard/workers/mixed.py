@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from envyard.core.description import MODULE, Member, Part
 from envyard.core.plain import digest
+from envyard.core.text import log
 from envyard.core.types import Rollout, Score, Task, Transcript
 from envyard.kinds.mix import Interleaving, groups_of, in_mix
 from envyard.workers.handle import EpisodeHandle, Handle
@@ -29,9 +30,14 @@ class MixHandle(Handle):
                 weight = member.weight * part.weight / total
                 parts[key] = replace(part, weight=weight, curriculum=part.curriculum | member.curriculum)
         every = list(about.values())
+        agree = all(each.sampling_args == every[0].sampling_args for each in every)
+        if not agree:
+            log.warning("The modules of the mix have different sampling settings, so none of them is used.")
         self.description = replace(
             every[0],
             members=about,
+            sampling_args=every[0].sampling_args if agree else {},
+            versions={f"{k}:{label}": v for label, each in about.items() for k, v in each.versions.items()},
             parts=parts,
             splits=[split for split in every[0].splits if all(split in each.splits for each in every)],
             pass_metric=None,

@@ -11,7 +11,7 @@ from typing import Any
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.modules.find import Module, module_of
-from envyard.modules.verifiers.adopt import version
+from envyard.modules.verifiers.versions import version
 
 
 def entry_point(load_environment: Callable[..., Environment]) -> Callable[..., Any]:

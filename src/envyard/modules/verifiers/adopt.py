@@ -10,12 +10,7 @@ from typing import Any
 
 from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
-
-
-def version() -> tuple[int, ...]:
-    """Of the verifiers that has been imported, such as (0, 3, 1); empty if none has."""
-    parts = getattr(sys.modules.get("verifiers"), "__version__", "").split(".")[:3]
-    return tuple(int(part) for part in parts if part.isdigit())
+from envyard.modules.verifiers.versions import version
 
 
 def adopt_v0(name: str, product: object) -> Environment | None:
@@ -23,15 +18,9 @@ def adopt_v0(name: str, product: object) -> Environment | None:
     theirs = (kind for kind in type(product).__mro__ if kind.__module__.startswith("verifiers."))
     if not any(kind.__name__ == "Environment" for kind in theirs):
         return None
-    if version() < (0, 1, 14):
-        found = sys.modules["verifiers"].__version__
-        raise UsageError(
-            f"{name} has verifiers {found}, and envyard steps 0.1.14 to 0.3.1. "
-            "Loosen the pin in its pyproject.toml."
-        )
     from envyard.modules.verifiers.v0 import V0Environment
 
-    return V0Environment(product)
+    return V0Environment(name, product)
 
 
 def adopt_v1(name: str, imported: ModuleType, args: Mapping[str, Any]) -> Environment | None:

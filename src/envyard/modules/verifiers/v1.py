@@ -1,16 +1,22 @@
-"""A Verifiers v1 taskset as an environment of ours: one agent, on this machine, with no shell."""
+"""A Verifiers v1 taskset as an environment of ours: one agent, with a workspace if it needs a shell."""
 
+import inspect
 import os
-from collections import Counter
+import re
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import chain
+from statistics import fmean
 from typing import Any
 
+import verifiers
 import verifiers.v1 as vf
 from pydantic import ValidationError
 from verifiers.v1.configs.agent import agent_config_fields
 from verifiers.v1.dialects.chat import message_to_wire
-from verifiers.v1.runtimes import runtime_is_local
 from verifiers.v1.utils import loaders
+from verifiers.v1.utils.compile import resolve_runtime_config
 
 from envyard.core.environment import Environment
 from envyard.core.errors import InfraError, UsageError, refuse_unknown
@@ -19,8 +25,11 @@ from envyard.core.types import Score, Step, Task, Transcript
 from envyard.kinds.relay import Relay
 from envyard.kinds.tasks import make_task, task_id
 from envyard.modules.find import put_on_path
-from envyard.modules.verifiers import v1_harness
+from envyard.modules.verifiers import v1_harness, v1_workspace
 from envyard.modules.verifiers.v1_endpoint import LoopbackEndpoint
+from envyard.modules.verifiers.versions import sampling_defaults
+
+_SPEAKS_OF_A_SHELL = re.compile(r"\b(bash|shell|terminal|sandbox|command[- ]line|working directory)\b", re.I)
 
 
 class V1Environment(Environment):
@@ -28,23 +37,29 @@ class V1Environment(Environment):
 
     def __init__(self, name: str, taskset_id: str, args: Mapping[str, Any]) -> None:
         self.name = name
-        self.env = loaders.load_environment(self._on_this_machine(self._config(taskset_id, dict(args))))
-        taskset = self.env.taskset
+        self._versions = {"verifiers": verifiers.__version__}
+        config = self._config(taskset_id, dict(args))
+        taskset = loaders.load_taskset(config.taskset)
+        self._unread = iter(taskset)
+        first = next(self._unread, None)
+        self._unread = chain([first] if first else [], self._unread)
+        self.env = loaders.load_environment(self._on_this_machine(config, first))
+        self.env.taskset = taskset  # the one whose tasks are being read
         kind, options = taskset.task_type(), taskset.config.task
-        if kind.NEEDS_CONTAINER:
-            raise self._refusal(f"a container runtime for {kind.__name__}")
         servers = [*kind.toolsets(options), *taskset.toolsets(taskset.config)]
         for server in servers:
-            where = server.config
-            if not (getattr(where, "url", None) or getattr(where, "colocated", False)):
-                self._check_runtime(where.runtime, f"its tools ({type(server).__name__})")
+            where, tools = server.config, f"its tools ({type(server).__name__})"
+            if getattr(where, "colocated", False):
+                if self._runtime.type != "subprocess":
+                    raise self._refusal(f"{tools} inside the agent's container")
+            elif not getattr(where, "url", None) and where.runtime.type != "subprocess":
+                raise self._refusal(f'the container runtime "{where.runtime.type}" for {tools}')
         if servers:  # each starts as `python -m`, and the module is not installed in its venv
             paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sorted(put_on_path)]
             os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
         if servers or options.judges:
             self.deterministic = False
         self.endpoint = LoopbackEndpoint(self.env)
-        self._unread = iter(taskset)
         self._tasks: list[tuple[str, Any]] = []
         self._seen: Counter[str] = Counter()
         self.theirs(0)
@@ -59,27 +74,49 @@ class V1Environment(Environment):
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise UsageError(f"{self.name}: {'; '.join(faults)}.") from None
 
-    def _on_this_machine(self, config: Any) -> Any:
-        """Verifiers' defaults are a shell in a remote sandbox. Unless the module insists, it gets neither."""
+    def _on_this_machine(self, config: Any, first: Any) -> Any:
+        """Verifiers' default is a shell in a remote sandbox. A taskset that needs one gets a workspace."""
         agents = agent_config_fields(config)
         if len(agents) != 1:
             raise self._refusal(f"several agents ({', '.join(agents)})")
         [(role, agent)] = agents.items()
-        if agent.runtime != vf.AgentConfig().runtime:
-            self._check_runtime(agent.runtime, f"its agent ({role})")
         harness = config.agent_harnesses()[role]
-        if harness.id == "null" or (agent.harness is None and harness.id == "bash"):
-            ours = loaders.harness_config_type(v1_harness.ID)
-            harness = ours(**harness.model_dump(include={"tool_timeout"}), id=v1_harness.ID)
-        kind = loaders.harness_class(harness.id)
-        if kind.NEEDS_CONTAINER or kind.EXECUTES_CODE:
-            raise self._refusal(f'a container runtime for the harness "{harness.id}", which runs code')
-        local = {"harness": harness, "runtime": vf.SubprocessConfig(), "model": None, "client": None}
+        if harness.id not in ("null", "bash") or getattr(harness, "search", False):
+            kind = loaders.harness_class(harness.id)
+            if kind.NEEDS_CONTAINER or kind.EXECUTES_CODE:
+                raise self._refusal(f'the harness "{harness.id}" in a container with a network')
+        is_chosen = agent.runtime != vf.AgentConfig().runtime
+        needs_a_box = agent.runtime.type != "subprocess" if is_chosen else first and _uses_its_runtime(first)
+        has_shell = harness.id == "bash" and bool(agent.harness or needs_a_box or _asks_for_a_shell(first))
+        if harness.id == "bash" and not has_shell:
+            warnings.warn(
+                f"{self.name} shows no need of a shell, so it plays without the one that vf-eval gives. "
+                f"""To give it one: -a '{{"env": {{"{role}": {{"harness": {{"id": "bash"}}}}}}}}'.""",
+                stacklevel=1,
+            )
+        if harness.id in ("null", "bash"):
+            harness = v1_harness.config_like(harness, has_shell)
+        self._runtime = (
+            v1_workspace.config_like(agent.runtime) if needs_a_box or has_shell else vf.SubprocessConfig()
+        )
+        self._sampling_args = sampling_defaults(
+            agent.sampling.model_dump(exclude_unset=True) if agent.sampling else {}
+        )
+        local = {"harness": harness, "runtime": self._runtime, "model": None, "client": None}
         return config.model_copy(update={role: agent.model_copy(update=local)})
 
-    def _check_runtime(self, runtime: Any, user: str) -> None:
-        if runtime.type != "subprocess" or not runtime_is_local(runtime):
-            raise self._refusal(f'the container runtime "{runtime.type}" for {user}')
+    def _check(self, task: Any) -> None:
+        """Refuse a task that its agent's runtime cannot hold."""
+        if self._runtime.type == "subprocess":
+            lack = (
+                "a container, though the first task needs none"
+                if task.data.image or task.NEEDS_CONTAINER
+                else None
+            )
+        else:
+            lack = v1_workspace.lacks(resolve_runtime_config(self._runtime, task), task.data.agent_user)
+        if lack:
+            raise self._refusal(f"{lack} for task {task.data.idx}")
 
     def _refusal(self, need: str) -> UsageError:
         return UsageError(f"{self.name} needs {need}, which envyard cannot give it. Run it with vf-eval.")
@@ -90,9 +127,7 @@ class V1Environment(Environment):
             task = next(self._unread, None)
             if task is None:
                 return None
-            if task.data.image or task.NEEDS_CONTAINER:
-                image = f' (the image "{task.data.image}")' if task.data.image else ""
-                raise self._refusal(f"a container runtime for task {task.data.idx}{image}")
+            self._check(task)
             problem = digest(task.data.model_dump(mode="json", exclude={"idx", "system_prompt"}))
             self._tasks.append((task_id(problem, self._seen), task))
         return self._tasks[index][1]
@@ -129,11 +164,22 @@ class V1Environment(Environment):
         return V1Episode(self, task)
 
 
+def _uses_its_runtime(task: Any) -> bool:
+    own = (kind for kind in type(task).__mro__ if kind not in vf.Task.__mro__)
+    hooks = (hook for kind in own for hook in vars(kind).values() if inspect.isfunction(hook))
+    asks = any("runtime" in inspect.signature(hook).parameters for hook in hooks)
+    return bool(asks or task.NEEDS_CONTAINER or task.data.image or task.data.workdir)
+
+
+def _asks_for_a_shell(task: Any) -> bool:
+    return bool(task and _SPEAKS_OF_A_SHELL.search(f"{task.data.system_prompt} {task.data.prompt_text}"))
+
+
 class V1Episode(Relay):
     def __init__(self, owner: V1Environment, task: Task) -> None:
         super().__init__(task)
         self._owner = owner
-        self._trace: Any = None
+        self._traces: list[Any] = []
 
     async def play(self) -> Step:
         owner = self._owner
@@ -142,17 +188,20 @@ class V1Episode(Relay):
         errors = [*played.errors, *(error for trace in played.traces for error in trace.errors)]
         if not played.ok:
             raise InfraError("; ".join(dict.fromkeys(f"{error.type}: {error.message}" for error in errors)))
-        if len(played.traces) > 1:
-            raise UsageError(f"{owner.name} runs several agents on a task, and an envyard episode has one.")
-        [self._trace] = played.traces
-        reason = self._trace.stop_condition or ""
-        if self._trace.is_timeout:  # Verifiers would count the rewards so far, though the endpoint was slow
-            raise InfraError(f"The rollout ended in a {reason}.")
-        cut = reason.startswith("max_")
+        self._traces = played.traces
+        for trace in self._traces:
+            if trace.is_timeout:  # Verifiers would count the rewards so far, though the endpoint was slow
+                raise InfraError(f"The rollout ended in a {trace.stop_condition}.")
+        cut = any((trace.stop_condition or "").startswith("max_") for trace in self._traces)
         return Step(terminated=not cut, truncated=cut)
 
     async def score(self, transcript: Transcript) -> Score:
+        """If the agent ran several times, each figure is the mean of its runs."""
         await self.wind_up()
-        trace = self._trace
-        metrics = {name: reward.score for name, reward in trace.rewards.items() if reward is not None}
-        return Score(trace.reward, metrics | {k: v for k, v in trace.metrics.items() if v is not None})
+        figures = defaultdict[str, list[float]](list)
+        for trace in self._traces:
+            rewards = {name: reward.score for name, reward in trace.rewards.items() if reward is not None}
+            for name, value in (rewards | trace.metrics).items():
+                figures[name] += [] if value is None else [value]
+        metrics = {name: fmean(values) for name, values in figures.items() if values}
+        return Score(fmean(trace.reward for trace in self._traces), metrics)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from envyard.core.errors import UsageError
 from envyard.core.plain import map_texts
 from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
-from envyard.modules.requirements import siblings
+from envyard.modules.requirements import check_it_can_move, siblings
 from envyard.workers.wire import ModuleSpec
 
 MAX_BYTES = 2**29
@@ -36,6 +36,7 @@ class ModuleArchive(Struct, frozen=True):
 
 def wrap(spec: ModuleSpec) -> ModuleArchive:
     """The module, those that it builds on, and the files that its arguments name."""
+    check_it_can_move(spec.module)
     files: dict[str, Path] = {}
     module, *_ = [_add_module(each, files) for each in (spec.module, *siblings(spec.module))]
     moved: dict[str, str] = {}

@@ -1,0 +1,22 @@
+"""What both of Verifiers' interfaces have in common, read from the release that is loaded."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from envyard.core.plain import plain
+
+# A trainer's, or the run's to choose.
+_NOT_A_DEFAULT = ("n", "seed", "logprobs", "top_logprobs", "stream", "return_token_ids", "extra_body")
+
+
+def version() -> tuple[int, ...]:
+    """Of the verifiers that has been imported, such as (0, 3, 1); empty if none has."""
+    parts = getattr(sys.modules.get("verifiers"), "__version__", "").split(".")[:3]
+    return tuple(int(part) for part in parts if part.isdigit())
+
+
+def sampling_defaults(own: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's sampling settings, flat as a run has them."""
+    flat = {**own, **(own.get("extra_body") or {})}
+    return dict(plain({k: v for k, v in flat.items() if v is not None and k not in _NOT_A_DEFAULT}))
