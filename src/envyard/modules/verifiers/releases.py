@@ -1,8 +1,9 @@
 """Which release of Verifiers a module runs under: that of its own day, or else the next in which it loads."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,8 +26,11 @@ _ENDS_OF_ERAS = ("0.1.7.post0", "0.1.9.post3", "0.1.14", "0.3.1")
 
 _IMPORTS_VERIFIERS = re.compile(rb"^\s*(import|from) verifiers\b", re.MULTILINE)
 # A hook of the wrong era loads well and fails only in play, and a module's bounds are often out of date.
-_UP_TO_0_1_7 = re.compile(rb"""def is_completed\(\s*self,\s*messages|state\[["']responses["']\]""")
-_FROM_0_1_8 = re.compile(rb"""@(vf\.)?(stop|cleanup)\b|state(\[|\.get\()["']trajectory["']""")
+_SIGNS = {
+    ">=0.1.11.dev0": r"(completion|messages|prompt)\[-?\d\]\.(content|role)\b|vf\.(User|Tool|Assistant)Message\(",
+    ">=0.1.8.dev0": r"""@(vf\.)?(stop|cleanup)\b|state(\[|\.get\()["']trajectory["']""",
+    "<0.1.8.dev0": r"""def is_completed\(\s*self,\s*messages|state\[["']responses["']\]""",
+}
 _ANOTHER_MIGHT_DO = re.compile(
     r"failed to load: (ImportError|ModuleNotFoundError|AttributeError|TypeError)"
     r"|could not be installed: .*(?<![\w/-])verifiers\b|needs verifiers [\d.]+ or later"
@@ -58,6 +62,7 @@ def releases(members: Sequence[Module], first: str | None = None) -> list[str]:
     apis = set(filter(None, map(verifiers_api, members)))
     if not apis:
         return []
+    from packaging.specifiers import SpecifierSet
     from packaging.version import Version
 
     bounds = _bounds(members)
@@ -75,17 +80,30 @@ def releases(members: Sequence[Module], first: str | None = None) -> list[str]:
             f"{members[0].name} asks for verifiers{bounds}, but only releases up to {NEWEST['v0']} have "
             f"""load_environment. Name one: -a '{{"{ARGUMENT}": "{NEWEST["v0"]}"}}'."""
         )
-    code = b"\n".join(file.read_bytes() for member in members for file in member.code())
-    early = [each for each in allowed if Version(each) < Version("0.1.8.dev0")]
-    if _FROM_0_1_8.search(code):
-        allowed = allowed[len(early) :] or allowed
-    elif _UP_TO_0_1_7.search(code):
-        allowed = early or allowed
+    for era in _eras([file.read_bytes() for member in members for file in member.code()]):
+        allowed = list(SpecifierSet(era).filter(allowed, prereleases=True)) or allowed
     if bounds.contains("0.1.1"):  # no floor, or one that says nothing of its day
         allowed.reverse()
     order = [allowed[0], *(each for each in allowed if each in _ENDS_OF_ERAS)]
     order = [first, *order] if first and bounds.contains(first, prereleases=True) else order
     return [AS_TIED] * bool(tie_of(members)) + list(dict.fromkeys(order))
+
+
+def _eras(sources: list[bytes]) -> Iterator[str]:
+    """Bounds that the code itself shows. Up to 0.1.7, `env_response` gave a pair."""
+    yield from (
+        era for era, sign in _SIGNS.items() if any(re.search(sign.encode(), code) for code in sources)
+    )
+    for code in (code for code in sources if b"def env_response" in code):
+        with suppress(SyntaxError, ValueError):
+            hooks = (
+                node for node in ast.walk(ast.parse(code)) if getattr(node, "name", "") == "env_response"
+            )
+            given = [node.value for hook in hooks for node in ast.walk(hook) if isinstance(node, ast.Return)]
+            if any(isinstance(value, ast.Tuple) for value in given):
+                yield "<0.1.8.dev0"
+            elif any(isinstance(value, ast.List | ast.ListComp) for value in given):
+                yield ">=0.1.8.dev0"
 
 
 def attempts(

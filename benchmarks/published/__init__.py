@@ -1,0 +1,1 @@
+"""Published Verifiers modules, for the benchmarks that play and check them."""
