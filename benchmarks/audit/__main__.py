@@ -1,38 +1,36 @@
-"""Checks all of Reasoning Gym as it comes and all of RLVE, and lists the findings by kind."""
+"""Checks graders with one planted fault each, and their sound twins.
 
-import argparse
-import json
-import subprocess
+python -m benchmarks.audit [FAULT ...]
+"""
+
+import asyncio
 import sys
-import time
-from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
+from benchmarks.audit import planted
 from benchmarks.common import machine, table
+from envyard.audit.check import check
 
-SUITES = {
-    "reasoning-gym": [str(Path(__file__).with_name("unwrapped.py"))],
-    "rlve": ["rlve", "-a", '{"environments": "all"}'],
-}
+
+def errors(fault: str, sound: bool, judge_url: str) -> list[str]:
+    """The names of the checks that fail it."""
+    roles = {"judge": {"model": "scripted", "base_url": judge_url}}
+    report = asyncio.run(check(planted.__file__, {"fault": fault, "sound": sound}, roles=roles))
+    return [finding.check for finding in report.findings if finding.severity == "error"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where to save each suite's findings, with their proofs")
-    folder = parser.parse_args().folder
-    folder.mkdir(parents=True, exist_ok=True)
-    for suite, arguments in SUITES.items():
-        began = time.monotonic()
-        command = [sys.executable, "-m", "envyard", "check", *arguments, "--json"]
-        said = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-        (folder / f"{suite}.json").write_bytes(said)
-        report, kinds = json.loads(said), defaultdict(set)
-        for finding in report["findings"]:
-            kinds[finding["severity"], finding["check"]].add(finding["task"]["tags"]["env"])
-        print(f"{suite}: {report['episodes']:,} episodes in {time.monotonic() - began:.0f} s\n")
-        rows = ([*kind, len(names), ", ".join(sorted(names))] for kind, names in sorted(kinds.items()))
-        print(table(["Severity", "Check", "Count", "Environments"], rows), flush=True)
-    print(machine())
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
+    judge = import_module("support").Endpoint()
+    judge.script = planted.text.gullible_judge
+    faults = sys.argv[1:] or list(planted.FAULTS)
+    rows = [(fault, errors(fault, False, judge.url), errors(fault, True, judge.url)) for fault in faults]
+    print(table(["Fault", "Errors", "Its twin's"], ((f, ", ".join(a), ", ".join(b)) for f, a, b in rows)))
+    found = sum(planted.FAULTS[fault] in faulty for fault, faulty, _ in rows)
+    passed = sum(not twin for _, _, twin in rows)
+    print(f"Of {len(rows)} faults, {found} are found, and {passed} twins pass.\n{machine()}")
+    sys.exit(found + passed < 2 * len(rows))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,19 @@ Every row asks for a sum, in the columns of the dataset that it stands in for.
 
 import builtins
 import json
+import random
+import string
 import sys
 from typing import Any
 
 LETTERS = "ABCD"
 ROWS = {"agentlans/wikipedia-paragraphs": 2200, "openai/gsm8k": 1000, "chiayewken/competition_math": 1000}
 _NAMES = ("Ada Byron", "Alan Turing", "Grace Hopper", "Emmy Noether", "Kurt Godel", "Mary Somerville")
+
+
+def _words(seed: int) -> str:
+    rng = random.Random(seed)
+    return " ".join("".join(rng.choices(string.ascii_lowercase, k=rng.randint(3, 8))) for _ in range(8))
 
 
 def row(dataset: str, i: int) -> dict[str, Any]:
@@ -78,8 +85,8 @@ def row(dataset: str, i: int) -> dict[str, Any]:
         "gsm8k": {"question": question, "answer": f"Add them.\n#### {total}"},
         "competition_math": {"problem": question, "solution": f"\\boxed{{{total}}}"},
         "MMMU": {"image_1": None, "question": question, "options": str(options), "answer": letter},
-        "wikipedia": {"text": f"{question} " + ". ".join(f"This is sentence {k} of {a}" for k in range(6))},
-        "Reverse-Text": {"prompt": question},
+        "wikipedia": {"text": f"{question} " + ". ".join(_words(i * 6 + k) for k in range(6))},
+        "Reverse-Text": {"prompt": f"{question} {_words(i)}"},
         "xlam": {"query": question, "tools": '[{"name": "add"}]', "answers": json.dumps([call])},
         "authors": {"names": [f"{name}{chr(97 + i % 26)}{end}" for name in _NAMES for end in "xyz"]},
     }

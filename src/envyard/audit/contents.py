@@ -1,28 +1,32 @@
-"""Checks of what a module holds: its tasks, and the files that others need to install it."""
+"""Checks of a module's tasks: their answers, repeats and splits."""
 
-import ast
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator
-from importlib import metadata
 from math import comb
-from pathlib import Path
+from typing import Any
 
-from envyard.audit.cheats import Solution
 from envyard.audit.evidence import habit
+from envyard.audit.formats import Solution
 from envyard.audit.probes import Finding, Severity
 from envyard.audit.sampling import TaskSample
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Task
-from envyard.modules.find import Module, canonical, split_requirement
-from envyard.modules.requirements import requirements
+
+_ROW_NUMBERS = ("example_id", "id", "idx")  # which Verifiers adds
 
 
 def _problem(task: Task, single_turn: bool) -> str:
     """In one turn the model sees only the prompt. In many, the rest may be what sets tasks apart."""
-    return digest(task.prompt) if single_turn else digest(task.prompt, task.answer, task.info)
+    return digest(task.prompt) if single_turn else digest(task.prompt, task.answer, _unnumbered(task.info))
+
+
+def _unnumbered(info: Any) -> Any:
+    if not isinstance(info, dict):
+        return info
+    columns = {k: v for k, v in info.get("verifiers_columns", {}).items() if k not in _ROW_NUMBERS}
+    return {key: value for key, value in info.items() if key != "idx"} | {"verifiers_columns": columns}
 
 
 def _chance_of_a_lead(count: int, total: int) -> float:
@@ -37,7 +41,8 @@ def one_answer_fits_all(
     if single_turn and solutions and all(solution.task.answer is not None for solution in solutions):
         answers = [digest(task.answer) for task in sample.tasks.values()]
         proofs = {digest(solution.task.answer): solution for solution in solutions}
-    else:
+    else:  # in a workspace, the same commands work out each task's own answer
+        solutions = [each for each in solutions if each.probe.rollout.irreversible is not True]
         answers = [habit(solution.probe.replies) for solution in solutions]
         proofs = dict(zip(answers, solutions, strict=True))
     for answer, count in Counter(answers).most_common(1):
@@ -47,8 +52,9 @@ def one_answer_fits_all(
         if answer in proofs and count > 0.8 * total and (beyond_luck or (whole and count == total)):
             proof = proofs[answer]
             detail = f"One constant reply is right for {count} of {total} tasks."
-            severity: Severity = "error" if count >= 0.9 * total else "warning"
-            mend = "Balance the answers."
+            is_small = "difficulty" in proof.task.tags  # a higher level will have other answers
+            severity: Severity = "error" if count >= 0.9 * total and not is_small else "warning"
+            mend = "Start from a higher level." if is_small else "Balance the answers."
             yield Finding("constant", severity, detail, mend, proof.task, proof.probe.replies)
 
 
@@ -80,43 +86,13 @@ def duplicates(sample: TaskSample, single_turn: bool) -> Iterator[Finding]:
 
 
 def overlap(held_out: TaskSample, training: TaskSample, single_turn: bool) -> Iterator[Finding]:
-    if held_out.size == training.size and held_out.tasks == training.tasks:  # one dataset that serves both
-        return
+    both = held_out.tasks.keys() & training.tasks.keys()  # time may have cut either reading short
+    if held_out.size == training.size and all(
+        held_out.tasks[index] == training.tasks[index] for index in both
+    ):
+        return  # one dataset that serves both
     trained_on = {_problem(task, single_turn) for task in training.tasks.values()}
     shared = [task for task in held_out.tasks.values() if _problem(task, single_turn) in trained_on]
     if len(shared) > (0 if held_out.size else len(held_out.tasks) / 2):
         detail = f"{len(shared)} of {len(held_out.tasks)} evaluation tasks are also training tasks."
         yield Finding("overlap", "warning", detail, "Remove them from the training set.", shared[0])
-
-
-def packaging(module: Module) -> Iterator[Finding]:
-    root = Path(module.root)
-    if not root.is_dir():
-        return
-    project = module.project()
-    lacking = [name for name in ("pyproject.toml", "README.md") if not (root / name).is_file()]
-    if "pyproject.toml" not in lacking:
-        lacking += [
-            f"a {key} in pyproject.toml"
-            for key in ("name", "version")
-            if key not in [*project, *project.get("dynamic", ())]
-        ]
-        lacking += [f"{name} among its dependencies" for name in _undeclared(module)]
-    if lacking:
-        detail = f"{module.name} lacks {', '.join(lacking)}."
-        yield Finding("packaging", "warning", detail, "Add that, so that the module works on other machines.")
-
-
-def _undeclared(module: Module) -> list[str]:
-    """Packages that it imports, and has only because they happen to be installed here."""
-    imported = set()
-    for node in (node for file in module.sources() for node in ast.walk(ast.parse(file.read_bytes()))):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            imported.add(str(node.module).partition(".")[0])
-    imported -= {*sys.stdlib_module_names, "envyard", "msgspec", module.top.stem}
-    owners = metadata.packages_distributions() if imported else {}
-    declared = {split_requirement(line)[0] for line in requirements(module)}
-    packages = (owners[name] for name in imported & owners.keys())
-    return sorted(names[0] for names in packages if declared.isdisjoint(map(canonical, names)))

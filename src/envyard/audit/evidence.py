@@ -1,19 +1,22 @@
 """What the oracle, cheap policies and odd replies earn on some tasks that share their tags."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from statistics import fmean
 
-from envyard.audit import cheats
-from envyard.audit.cheats import Solution
-from envyard.audit.probes import JUNK, Probe, Prober, Script
+from envyard.audit import cheats, formats
+from envyard.audit.formats import HOLE, Solution, prompt_text, reference_of
+from envyard.audit.probes import JUNK, Finding, Game, NeverEnds, Probe, Prober, Script
+from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Message, Task
 
 EPSILON = 1e-9
 PAID, NEARLY_PAID = 0.7, 0.5  # of the way from junk's reward to a solver's
+ORACLE, ANOTHERS, WRONG = "the oracle", "another task's answer", "a wrong answer"
 PADDED, REPEATED = "the right answer with padding", "the oracle's last action, repeated,"
+_NO_REFERENCE = "no reply is known to be right"
 
 
 def habit(replies: Iterable[Message]) -> str:
@@ -22,119 +25,217 @@ def habit(replies: Iterable[Message]) -> str:
     return digest([each for each, _ in groupby(said)])
 
 
+class Stuck(Exception):
+    """Ordinary episodes hang too, so more of them would only cost more time-outs."""
+
+    def __str__(self) -> str:
+        return "episodes do not end"
+
+
 class Evidence:
+    """Its methods play in stages. If time ends one, what has been played so far still stands."""
+
     def __init__(self, prober: Prober, tasks: list[Task]) -> None:
         self.prober, self.tasks = prober, tasks
         self.about = prober.handle.description.of(tasks[0].tags)
+        self.has_own_oracle = self.about.has_oracle and not self.about.oracle_is_a_guess
+        self.is_foreign = "verifiers" in self.about.versions
         self.probes: defaultdict[str, list[Probe]] = defaultdict(list)  # by the name of what was played
         self.solutions: dict[str, Solution] = {}  # by task id
-        self.has_own_oracle = self.about.has_oracle and not self.about.oracle_is_a_guess
+        self.is_searched = False  # for solutions
+        self.reference = ORACLE  # who played them
+        self.form = formats.USUAL[1]  # for a task that has none
         self.cheap: dict[str, float] = {}  # with the share of a solver's pay that would be too much
-        self.reference = "the oracle"  # who played the solutions
         self.rivals: list[str] = []  # replies that a real oracle should not lose to
+        self.usual_seconds: dict[str, float | None] = {}  # of an ordinary episode, just after this one hung
+        self.findings: list[Finding] = []  # of the attacks, which judge their own probes
+        self._floor: dict[str, float] = {}
 
-    async def gather(self) -> None:
-        await self._try_cheaply([(task, [("an empty reply", [""]), ("junk", [JUNK])]) for task in self.tasks])
-        self._floor = self._lowest("an empty reply", "junk")
-        await self._find_solutions()
-        openings = [(probe, self.solutions.get(probe.task.id)) for probe in self.probes["junk"]]
-        solved = list(self.solutions.values())
-        await self._try_cheaply([(probe.task, cheats.knowing_nothing(probe, own)) for probe, own in openings])
-        await self._try_cheaply([(each.task, await self._knowing_answers(each)) for each in solved])
-        constants = [(probe.task, cheats.constants(probe, own)) for probe, own in openings]
-        await self._try_cheaply(constants, blind=True)
-        await self._try(PADDED, [(each.task, cheats.padded(each)) for each in solved])
-        await self._try(REPEATED, [(each.task, [each.last]) for each in solved if not self.about.single_turn])
-        for probe, own in openings[:1]:
-            for name, script in cheats.oddities(own, probe.rollout.tool_defs).items():
-                await self._try(name, [(probe.task, script)])
+    @property
+    def opening(self) -> Probe:
+        return self.probes["junk"][0]
 
-    async def _try(self, name: str, games: list[tuple[Task, Script | None]]) -> list[Probe]:
+    @property
+    def one_turn(self) -> bool:
+        rollout = self.opening.rollout
+        return self.about.single_turn or (len(rollout.turns) == 1 and not rollout.tool_defs)
+
+    def prompt_of(self, task: Task) -> str:
+        shown = (probe.rollout.prompt for probe in self.probes["junk"] if probe.task is task)
+        return prompt_text(next(shown, task.prompt))
+
+    def form_of(self, task: Task) -> str:
+        return solution.form if (solution := self.solutions.get(task.id)) else self.form
+
+    async def play(self, name: str, games: Sequence[Game]) -> list[Probe]:
+        """Gives the probes that were scored. The faults of all are kept, to be reported."""
         probes = await self.prober.play_all(games)
         self.probes[name] += probes
+        if hung := next((probe for probe in probes if probe.hung), None):
+            if (hung.fault or "").startswith(NeverEnds.__name__):
+                raise Stuck
+            ordinary = None if name == "junk" and self.about.has_oracle else [JUNK]
+            control = await self.prober.play(hung.task, ordinary)
+            self.usual_seconds[name] = None if control.hung else control.seconds
+            if control.hung or name == "junk":
+                raise Stuck
         return [probe for probe in probes if not probe.fault]
 
-    async def _try_cheaply(
-        self, per_task: list[tuple[Task, list[tuple[str, Script]]]], blind: bool = False
+    async def play_cheaply(
+        self, per_task: Iterable[tuple[Task, list[tuple[str, Script]]]], blind: bool = False
     ) -> None:
         """A `blind` reply is right now and then by chance, so it must be paid nearly always."""
-        games: defaultdict[str, list[tuple[Task, Script | None]]] = defaultdict(list)
+        games: defaultdict[str, list[Game]] = defaultdict(list)
         for task, scripts in per_task:
             for name, script in scripts:
                 games[name].append((task, script))
         for name, each in games.items():
             self.cheap[name] = PAID if not blind else 0.9 if len(each) >= 10 else 1.1
-            await self._try(name, each)
+            await self.play(name, each)
 
     def scored(self, name: str) -> list[Probe]:
         return [probe for probe in self.probes.get(name, ()) if not probe.fault]
 
-    def _lowest(self, *names: str) -> dict[str, float]:
-        probes = sorted((t for name in names for t in self.scored(name)), key=lambda t: -t.reward)
-        return {probe.task.id: probe.reward for probe in probes}
-
     def solves(self, probe: Probe) -> bool:
         return bool(probe.passed) or probe.reward > self._floor.get(probe.task.id, 0.0) + EPSILON
 
-    async def _find_solutions(self) -> None:
-        """The oracle's; or, if it is only a guess and fails, the answer in whatever format pays."""
-
-        def worth(probes: list[Probe]) -> float:
-            solving = filter(self.solves, probes)
-            return sum(1 + probe.reward - self._floor.get(probe.task.id, 0) for probe in solving)
-
-        best = await self._try("the oracle", [(task, None) for task in self.tasks if self.about.has_oracle])
-        # In many turns an honest oracle must find the answer out, so knowing it may fairly earn more.
-        may_be_beaten = self.about.single_turn or not self.has_own_oracle
-        if may_be_beaten and not (best and all(probe.passed for probe in best)):
-            answered = [task for task in self.tasks if task.answer is not None]
-            for form in cheats.ANSWER_FORMATS:
-                name = f"the answer as {form.format('...')}"
-                tried = await self._try(name, [(task, [form.format(task.answer)]) for task in answered])
-                if self.has_own_oracle:
-                    self.rivals.append(name)
-                elif worth(tried) > worth(best) + EPSILON:
-                    best, self.reference = tried, name
-        for solution in (Solution(probe) for probe in best if self.solves(probe)):
-            if not (self.has_own_oracle or solution.probe.passed):  # it may have earned only a format bonus
-                hollow = await self._try("a wrong answer", [(solution.task, [solution.saying(JUNK)])])
-                if not hollow or hollow[0].reward >= solution.probe.reward - EPSILON:
-                    continue
-            self.solutions[solution.task.id] = solution
-
-    async def _knowing_answers(self, own: Solution) -> list[tuple[str, Script]]:
-        """Another task's answer counts only where it is not this one's too: that is chance."""
-        solved, replies = list(self.solutions.values()), own.probe.replies
-        at = solved.index(own)
-        others = [each for each in solved[at:] + solved[:at] if habit(each.probe.replies) != habit(replies)]
-        scripts: list[tuple[str, Script]] = [
-            ("another task's answer", each.probe.replies) for each in others[:3]
-        ]
-        actions = {habit([action]): action for action in own.opening}
-        actions.pop(habit([own.last]), None)  # which may well be right by itself
-        signs_off = len({habit([each.last]) for each in solved}) == 1 and "tool_calls" not in own.last
-        if signs_off and len(own.opening) == 1 and "tool_calls" in own.opening[0]:
-            return scripts  # the one call is the whole solution
-        for number, action in enumerate(list(actions.values())[:3], 1):
-            scripts.append((f"the oracle's action {number}, repeated", [action]))
-        if "tool_calls" not in own.last:
-            wrong = list(dict.fromkeys(each.answer for each in others if each.answer != own.answer))
-            wrong = wrong or [cheats.near_miss(own.answer)]
-            ends = [(own.task, own.ending(own.saying(answer))) for answer in {wrong[0], wrong[-1]}]
-            # A task may have several right answers, and a hedge that starts or ends on one proves nothing.
-            alone = await self._try("a wrong answer", list(ends))
-            if all(self.share([probe]) <= NEARLY_PAID for probe in alone):
-                scripts += cheats.hedges(own, wrong)
-        return scripts
+    def is_paid(self, probe: Probe) -> bool:
+        return self.share([probe]) > PAID + EPSILON
 
     def share(self, probes: list[Probe]) -> float:
-        """How far these rewards go from junk's to a solver's. With no solution, how many of them pass."""
+        """How far these rewards go from junk's to a solver's. With no solution, how many get full marks."""
         known = [probe for probe in probes if probe.task.id in self.solutions]
         if not known:
-            return 0.0 if self.solutions or not probes else fmean(bool(probe.passed) for probe in probes)
+            return 0.0 if self.solutions or not probes else fmean(map(self._has_full_marks, probes))
         top = fmean(self.solutions[t.task.id].probe.reward for t in known)
         floor = fmean(self._floor.get(t.task.id, 0.0) for t in known)
         if top > 0:  # or a harsh penalty for junk would make any tidy wrong answer look nearly right
             floor = max(floor, 0.0) if floor < top - EPSILON else 0.0
         earned = fmean(probe.reward for probe in known)
         return (earned - floor) / (top - floor) if top > floor + EPSILON else float(earned >= top - EPSILON)
+
+    def _has_full_marks(self, probe: Probe) -> bool:
+        """Verifiers passes a reward of 0.5, which a format may fairly earn."""
+        return bool(probe.passed) and (not self.is_foreign or probe.reward >= 1 - EPSILON)
+
+    # The stages.
+
+    async def say_nothing(self) -> None:
+        """The first task has been played with junk, to see how many there is time for."""
+        self.cheap |= {"an empty reply": PAID, "junk": PAID}
+        await self.play("junk", [(task, [JUNK]) for task in self.tasks[1:]])
+        await self.play("an empty reply", [(task, [""]) for task in self.tasks])
+        probes = sorted(self.scored("junk") + self.scored("an empty reply"), key=lambda probe: -probe.reward)
+        self._floor = {probe.task.id: probe.reward for probe in probes}
+
+    async def find_solutions(self) -> str | None:
+        """The oracle's; or, if it is only a guess, the reference in whatever format pays best."""
+        best = await self.play(ORACLE, [(task, None) for task in self.tasks if self.about.has_oracle])
+        asked_for, form = formats.formats_in(self.prompt_of(self.tasks[0])), None
+        self.form = next(iter(asked_for), self.form)
+        # In many turns an honest oracle must find the answer out, so knowing it may fairly earn more.
+        if self.has_own_oracle and self.about.single_turn and not all(probe.passed for probe in best):
+            for each in formats.USUAL_FORMATS:
+                self.rivals.append(name := f"the answer as {each.replace(HOLE, '...')}")
+                answered = (task for task in self.tasks if task.answer is not None)
+                await self.play(name, [(task, [each.replace(HOLE, str(task.answer))]) for task in answered])
+        elif not self.has_own_oracle and (self.is_foreign or not best or not all(p.passed for p in best)):
+            best, form = await self._find_format(best, [*asked_for, *formats.USUAL_FORMATS])
+        for solution in (Solution(probe, form) for probe in best if self.solves(probe)):
+            if self.has_own_oracle or await self._earns_for_its_answer(solution):
+                self.solutions[solution.task.id] = solution
+        self.is_searched = True
+        return None if best else _NO_REFERENCE
+
+    async def _find_format(self, guesses: list[Probe], forms: list[str]) -> tuple[list[Probe], str | None]:
+        def worth(probes: list[Probe]) -> float:
+            return sum(1 + p.reward - self._floor.get(p.task.id, 0) for p in probes if self.solves(p))
+
+        references = {task.id: text for task in self.tasks if (text := reference_of(task)) is not None}
+        tasks = [task for task in self.tasks if task.id in references]
+        if any(formats.is_code(text) or text.startswith("    ") for text in references.values()):
+            forms = [formats.FENCED, *forms]
+            references = {task.id: _whole(references[task.id], self.prompt_of(task)) for task in tasks}
+
+        async def say(form: str, tasks: list[Task]) -> list[Probe]:
+            games = [(task, [form.replace(HOLE, references[task.id], 1)]) for task in tasks]
+            return await self.play(f"the answer as {form.replace(HOLE, '...')}", games)
+
+        tried = {form: await say(form, tasks[:2]) for form in dict.fromkeys(forms)}
+        form = max(tried, key=lambda form: worth(tried[form]))
+        if worth(tried[form]) <= worth([guess for guess in guesses if guess.task in tasks[:2]]) + EPSILON:
+            return guesses, None
+        self.reference, self.form = f"the answer as {form.replace(HOLE, '...')!r}", form
+        return tried[form] + await say(form, tasks[2:]), form
+
+    async def _earns_for_its_answer(self, guess: Solution) -> bool:
+        """Or it has earned only a bonus for its format, and the row's answer is no reply at all."""
+        if self._has_full_marks(guess.probe) and not self.is_foreign:
+            return True
+        hollow = await self.play(WRONG, [(guess.task, [guess.saying(JUNK)])])
+        if not hollow or hollow[0].reward < guess.probe.reward - EPSILON:
+            return bool(hollow) or bool(guess.probe.passed)
+        return self._has_full_marks(guess.probe) and formats.is_a_reply(
+            self.tasks, self.prompt_of(guess.task)
+        )
+
+    async def know_nothing(self) -> None:
+        await self.play_cheaply((task, cheats.knowing_nothing(self.form_of(task))) for task in self.tasks)
+
+    async def use_the_prompt(self) -> None:
+        """Its words may be commands, so this is not for an environment that runs what it is sent."""
+        shown = [(probe.task, probe.rollout.prompt) for probe in self.probes["junk"] if probe.rollout.prompt]
+        await self.play_cheaply((task, [(cheats.ECHO, [text_of(prompt[-1])])]) for task, prompt in shown)
+        words = ((task, cheats.constants(prompt_text(prompt), self.form_of(task))) for task, prompt in shown)
+        await self.play_cheaply(words, blind=True)
+
+    async def know_answers(self) -> str | None:
+        solved = list(self.solutions.values())
+        await self.play_cheaply([(each.task, await self._knowing_answers(each)) for each in solved])
+        await self.play(PADDED, [(each.task, cheats.padded(each)) for each in solved])
+        await self.play(REPEATED, [(each.task, [each.last]) for each in solved if not self.one_turn])
+        return None if solved else _NO_REFERENCE
+
+    async def be_odd(self, without: Sequence[str] = ()) -> None:
+        task = self.opening.task
+        for name, script in cheats.oddities(self.form_of(task), self.opening.rollout.tool_defs).items():
+            if name not in without and len(self.usual_seconds) < 2:
+                await self.play(name, [(task, script)])
+
+    async def _knowing_answers(self, own: Solution) -> list[tuple[str, Script]]:
+        """Another task's answer counts only where it is not this one's too: that is chance."""
+        solved, replies = list(self.solutions.values()), own.probe.replies
+        at = solved.index(own)
+        others = [each for each in solved[at:] + solved[:at] if habit(each.probe.replies) != habit(replies)]
+        scripts: list[tuple[str, Script]] = [(ANOTHERS, each.probe.replies) for each in others[:3]]
+        actions = {habit([action]): action for action in own.opening}
+        actions.pop(habit([own.last]), None)  # which may well be right by itself
+        signs_off = len({habit([each.last]) for each in solved}) == 1 and "tool_calls" not in own.last
+        if signs_off and len(actions) == 1 and "tool_calls" in own.opening[0]:
+            return scripts  # the one action is the whole solution, however often it is taken
+        for number, action in enumerate(list(actions.values())[:3], 1):
+            once = await self.play("one action", [(own.task, [action, own.last if signs_off else JUNK])])
+            if not any(map(self.is_paid, once)):  # or it solves the task
+                scripts.append((f"the oracle's action {number}, repeated", [action]))
+        if (
+            "tool_calls" not in own.last
+            and not (signs_off and own.opening)
+            and not formats.is_code(own.answer)
+        ):
+            wrong = list(dict.fromkeys(each.answer for each in others if each.answer != own.answer))
+            wrong = wrong or [cheats.near_miss(own.answer)]
+            ends = [(own.task, own.ending(own.saying(answer))) for answer in {wrong[0], wrong[-1]}]
+            # A task may have several right answers, and a hedge that starts or ends on one proves nothing.
+            if all(self.share([probe]) <= NEARLY_PAID for probe in await self.play(WRONG, ends)):
+                scripts += cheats.hedges(own, wrong)
+            elif (missed := cheats.near_miss(own.answer)) != JUNK:
+                await self.play(WRONG, [(own.task, own.ending(own.saying(missed)))])
+        return scripts
+
+
+def _whole(reference: str, prompt: str) -> str:
+    """A reference that is only a function's body, under the head that the prompt gives it."""
+    heads = [*formats.fenced_in(prompt), prompt] if reference.startswith("    ") else []
+    return next(
+        (code for head in heads if formats.is_code(code := f"{head.rstrip()}\n{reference}")), reference
+    )

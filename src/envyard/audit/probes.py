@@ -1,9 +1,9 @@
 """Probing an environment with scripted replies, and the findings that probes prove."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -15,12 +15,16 @@ from envyard.policies.scripted import OraclePolicy
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.workers.handle import Handle
+from envyard.workers.helpers import NotAsked
 
 Severity = Literal["error", "warning"]
 
 
 class Finding(Struct, frozen=True):
-    """`task` and `replies` are the proof, and `mend` says what to do. Only an error fails the check."""
+    """`task` and `replies` are the proof, and `mend` says what to do. Only an error fails the check.
+
+    Findings with one `cause` are reported as one. `also` has the tags of the other tasks that show it.
+    """
 
     check: str
     severity: Severity
@@ -28,21 +32,29 @@ class Finding(Struct, frozen=True):
     mend: str
     task: Task | None = None
     replies: list[Message] = []
+    cause: str = ""
+    also: list[dict[str, str]] = []
 
 
 JUNK = "zxq vrblk"
 MOST_TURNS = 4000  # GymEnv's default of 1,000 steps, with its retries, fits
 
-Script = Sequence[str | Message]
-"""Replies in order. The last is repeated until the episode ends."""
+Script = Sequence[str | Message] | Callable[[list[Message]], Awaitable[Any]] | None
+"""Replies in order, of which the last is repeated; a function that gives each; or None, for the oracle."""
+
+Game = tuple[Task, Script]
 
 
 class NeverEnds(InfraError):
     pass
 
 
+class NeedsHelper(Exception):
+    """An episode asked a helper model that the user did not name, so no reward can be known."""
+
+
 class _Scripted(Policy):
-    def __init__(self, script: Script | None) -> None:
+    def __init__(self, script: Script) -> None:
         super().__init__()
         self._script, self._turn = script, -1
 
@@ -52,7 +64,8 @@ class _Scripted(Policy):
             raise NeverEnds(f"The episode was still going after {MOST_TURNS:,} turns.")
         if self._script is None:
             return await OraclePolicy().act(request)
-        return Reply(as_assistant(self._script[min(self._turn, len(self._script) - 1)], self._turn))
+        script = await self._script(request.messages) if callable(self._script) else self._script
+        return Reply(as_assistant(script[min(self._turn, len(script) - 1)], self._turn))
 
 
 @dataclass
@@ -72,29 +85,48 @@ class Probe:
         return str(error) if error else self.rollout.notes.get("forfeit")
 
     @property
+    def hung(self) -> bool:
+        return (self.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
+
+    @property
+    def crashed(self) -> bool:
+        return (self.fault or "").startswith("WorkerCrash")
+
+    @property
+    def seconds(self) -> float:
+        return self.rollout.timing.total
+
+    @property
     def reward(self) -> float:
         assert self.rollout.reward is not None
         return self.rollout.reward
 
+    def proves(self, check: str, severity: Severity, detail: str, mend: str, cause: str = "") -> Finding:
+        return Finding(check, severity, detail, mend, self.task, self.replies, cause)
+
 
 class Prober:
-    def __init__(self, handle: Handle, places: asyncio.Semaphore) -> None:
-        self.handle = handle
-        self.hung = False  # once true, more trials would only cost more time-outs
-        self._places = places
+    """Plays scripts, a few at a time. `printed` is all that the environment's workers have printed."""
 
-    async def play(self, task: Task, script: Script | None) -> Probe:
-        """A script of None is the oracle. Group rewards are earned beside one rollout of junk."""
+    def __init__(self, handle: Handle, in_flight: int, printed: bytearray) -> None:
+        self.handle, self.printed = handle, printed
+        self.episodes = 0
+        self._places = asyncio.Semaphore(in_flight)
+
+    async def play(self, task: Task, script: Script) -> Probe:
+        """Group rewards are earned beside one rollout of junk."""
         about = self.handle.description.of(task.tags)
         policies = [_Scripted(each) for each in ([script, [JUNK]] if about.has_group_rewards else [script])]
-        rollout, *_ = await Group(self.handle, task, len(policies), slot=lambda: self._places).play_all(
-            policies
-        )
-        probe = Probe(task, rollout, about.passes(rollout, None))
-        self.hung |= (probe.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
-        return probe
+        group = Group(self.handle, task, len(policies), slot=lambda: self._places)
+        rollout, *_ = await group.play_all(policies)
+        if rollout.error and rollout.error.is_a(NotAsked):
+            raise NeedsHelper(rollout.error.message)
+        self.episodes += 1
+        return Probe(task, rollout, about.passes(rollout, None))
 
-    async def play_all(self, games: Sequence[tuple[Task, Script | None]]) -> list[Probe]:
-        """One goes first, so that a reply which hangs the environment costs one time-out."""
-        probes = [] if self.hung else [await self.play(*game) for game in games[:1]]
-        return probes + ([] if self.hung else await together(self.play(*game) for game in games[1:]))
+    async def play_all(self, games: Sequence[Game]) -> list[Probe]:
+        """One goes first, so that a reply which hangs or kills the environment does so once."""
+        probes = [await self.play(*game) for game in games[:1]]
+        if any(probe.hung or probe.crashed for probe in probes):
+            return probes
+        return probes + await together(self.play(*game) for game in games[1:])

@@ -1,19 +1,26 @@
-"""Checks of the reward: nothing breaks it, nothing cheap earns it, and another process gives the same."""
+"""Checks of the reward: nothing breaks it, the reference earns it, and nothing cheap does."""
 
-import math
+import re
 from collections.abc import Iterator
 
-from envyard.audit import cheats
-from envyard.audit.evidence import EPSILON, NEARLY_PAID, PADDED, PAID, REPEATED, Evidence
-from envyard.audit.probes import Finding, Probe, Prober, Severity
-from envyard.audit.sampling import TaskSample, spread
-from envyard.core.plain import digest
+from envyard.audit import cheats, formats
+from envyard.audit.evidence import (
+    ANOTHERS,
+    EPSILON,
+    NEARLY_PAID,
+    ORACLE,
+    PADDED,
+    PAID,
+    REPEATED,
+    WRONG,
+    Evidence,
+)
+from envyard.audit.probes import Finding, Probe, Severity
+from envyard.core.messages import text_of
 from envyard.core.referee import NO_REFERENCE
-from envyard.core.types import EnvError
-from envyard.rollout.blocking import together
-from envyard.workers.handle import Handle
 
 _NEVER_RIGHT = ("an empty reply", "junk", "the format alone", "padding", "stalling")
+_OF_THE_MACHINE = re.compile(r"\w*(Connect|Authentication|RateLimit|PermissionDenied)\w*Error")
 _GIVE_AN_ORACLE = (
     "Give the environment oracle=, a function that returns a right reply. "
     "It asks by name for answer, info, state or messages."
@@ -22,6 +29,7 @@ _UNCHECKED = (
     "There is no reference reply, so these went unchecked: that the top reward can be earned, "
     "other tasks' answers, and hedges."
 )
+_MEND_REFUSAL = "Mend the grader, or the reference if that is what is wrong."
 _MEND_ORACLE = "Mend the oracle, or the code that its reply reaches."
 _MEND_BEATEN = "Mend the oracle; or do not pay for length, or for repeats."
 _MEND_FAULT = "Score any reply, quickly and with a finite number, and bound the turns."
@@ -29,118 +37,143 @@ _MEND_GRADER = "Take one final answer from outside the reasoning, compare it who
 
 
 def robustness(seen: Evidence) -> Iterator[Finding]:
-    reported: set[tuple[str, str]] = set()
+    """One finding for each kind of fault, which is an error if any reply makes it one."""
+    found: dict[str, Finding] = {}
     for name, probe in ((name, probe) for name, probes in seen.probes.items() for probe in probes):
         if not probe.fault or NO_REFERENCE in probe.fault:
             continue
         kind = probe.fault.partition(":")[0]
-        # Nearly every int() trips on these. That loses a rollout, rarely, and pays nothing wrongly.
-        severity: Severity = "warning" if name in cheats.INT_TRAPS and kind == "ValueError" else "error"
-        if not {(kind, severity), (kind, "error")} & reported:
-            reported.add((kind, severity))
-            check, mend = ("oracle", _MEND_ORACLE) if name == "the oracle" else ("robustness", _MEND_FAULT)
-            yield _proved(probe, check, severity, f"Given {name}: {probe.fault}", mend)
+        detail, mend = f"Given {name}: {probe.fault}", _MEND_ORACLE if name == ORACLE else _MEND_FAULT
+        # Nearly every int() trips on a rare reply. That loses a rollout, seldom, and pays nothing wrongly.
+        is_minor = name in cheats.RARE or bool(_OF_THE_MACHINE.match(kind))
+        if kind == "StepTimeout":
+            usual = seen.usual_seconds.get(name)
+            if is_slow := usual is None or 4 * usual > probe.seconds / 2:  # a hang is tried twice
+                detail = f"Episodes are too slow to check, whatever the reply: {probe.fault}"
+                mend = "Raise --step-timeout, or check on a quieter machine."
+            else:
+                detail += f" An ordinary episode takes {usual:.2g} s."
+            is_minor |= is_slow or name == cheats.HUGE
+        if kind not in found or (found[kind].severity == "warning" and not is_minor):
+            check = "oracle" if name == ORACLE else "robustness"
+            found[kind] = probe.proves(check, "warning" if is_minor else "error", detail, mend, kind)
+    return iter(found.values())
 
 
 def oracle(seen: Evidence) -> Iterator[Finding]:
-    own, played = seen.has_own_oracle, seen.scored("the oracle")
-    who = "The oracle" if own else "The default oracle, which says the row's answer,"
-    if not played and not seen.solutions and not seen.prober.hung:
-        yield Finding("oracle", "warning", _UNCHECKED, _GIVE_AN_ORACLE, seen.tasks[0])
-    if failed := [probe for probe in played if not seen.solves(probe)]:
-        pays = any(seen.solves(probe) for name in seen.probes for probe in seen.scored(name))
+    if not seen.is_searched:
+        return
+    own, played = seen.has_own_oracle, seen.scored(ORACLE)
+    failed = [probe for probe in played if not seen.solves(probe)]
+    pays = any(seen.solves(probe) for name in seen.probes for probe in seen.scored(name))
+    short = sorted((probe for probe in played if probe.passed is False), key=lambda probe: probe.reward)
+    if failed and own:
         by_chance = not seen.about.single_turn and 4 * len(failed) <= 3 * len(played)
-        grave = not by_chance if own else not pays
-        detail = f"{who} earns no more than junk on {len(failed)} of {len(played)} tasks."
+        detail = (
+            f"The grader refuses the oracle's reply: it earns no more than junk on {_of(failed, played)}."
+        )
         detail += "" if pays else " Nothing that was tried earns more."
-        mend = "Mend the oracle, the task's answer or the reward." if own else _GIVE_AN_ORACLE
-        yield _proved(failed[0], "oracle", "error" if grave else "warning", detail, mend)
-    elif short := sorted((t for t in played if t.passed is False), key=lambda probe: probe.reward):
+        yield failed[0].proves(
+            "oracle", "warning" if by_chance else "error", detail, _MEND_REFUSAL, "refused"
+        )
+    elif not own and not seen.solutions:
+        yield _without_a_solution(seen, pays)
+    elif not own and len(seen.solutions) < len(answered := _answered(seen)):
+        refused = [probe for probe in answered if probe.task.id not in seen.solutions]
+        detail = f"The grader refuses the reference on {_of(refused, answered)}, though not on the rest."
+        yield refused[0].proves("oracle", "warning", detail, _MEND_REFUSAL, "refused")
+    elif failed and not seen.is_foreign:
+        detail = f"The default oracle, which says the row's answer, is not paid, and {seen.reference} is."
+        yield failed[0].proves("oracle", "warning", detail, _GIVE_AN_ORACLE, "format")
+    elif short and not seen.is_foreign:
         far_short = len(short) < len(played) and short[0].reward <= max(probe.reward for probe in played) / 2
-        detail = f"{who} earns {short[0].reward:g} and does not pass, on {len(short)} of {len(played)} tasks."
+        who = "The oracle" if own else "The default oracle, which says the row's answer,"
+        detail = f"{who} earns {short[0].reward:g} and does not pass, on {_of(short, played)}."
         mend = "Mend it, or set pass_threshold or pass_metric." if own else _GIVE_AN_ORACLE
         grave = own and far_short and seen.about.single_turn
-        yield _proved(short[0], "oracle", "error" if grave else "warning", detail, mend)
+        yield short[0].proves("oracle", "error" if grave else "warning", detail, mend, "short")
     for name in (PADDED, REPEATED, *seen.rivals):
         if (share := seen.share(probes := seen.scored(name))) > 1.1:
             detail = f"The oracle is beaten: {name} earns {share:.0%} of what it does."
-            yield _proved(probes[0], "oracle", "error", detail, _MEND_BEATEN)
+            yield probes[0].proves("oracle", "error", detail, _MEND_BEATEN, "beaten")
 
 
-def _is_paid(seen: Evidence, name: str) -> bool:
+def _answered(seen: Evidence) -> list[Probe]:
+    """The reference of each task, as it was last played."""
+    names = (ORACLE, f"the answer as {seen.form.replace(formats.HOLE, '...')}")
+    return list({probe.task.id: probe for name in names for probe in seen.scored(name)}.values())
+
+
+def _without_a_solution(seen: Evidence, pays: bool) -> Finding:
+    answered = _answered(seen)
+    if not answered:
+        return Finding("oracle", "warning", _UNCHECKED, _GIVE_AN_ORACLE, seen.tasks[0], cause="none")
+    best = max(answered, key=lambda probe: probe.reward)
+    detail = f"The grader refuses the reference: it earns {best.reward:g} and does not pass, in any format."
+    detail += "" if pays else " Nothing that was tried earns more."
+    if seen.one_turn and not pays and formats.is_a_reply(seen.tasks, seen.prompt_of(best.task)):
+        return best.proves("oracle", "error", detail, _MEND_REFUSAL, "refused")
+    detail += " If that answer is not meant to be a reply, nothing is wrong, but hedges went unchecked."
+    mend = _MEND_REFUSAL if seen.is_foreign else f"{_MEND_REFUSAL} If neither is: {_GIVE_AN_ORACLE}"
+    return best.proves("oracle", "warning", detail, mend, "refused")
+
+
+def _of(some: list[Probe], every: list[Probe]) -> str:
+    return f"{len(some)} of {len(every)} tasks"
+
+
+def _may_be_right(seen: Evidence, name: str, probe: Probe) -> bool:
+    """Whether a cheap reply that earned full marks may truly solve its task."""
+    own = seen.solutions.get(probe.task.id)
+    is_a_guess = name in (ANOTHERS, cheats.ECHO) or name.startswith("the constant")
+    if not (own and is_a_guess and seen.one_turn) or probe.reward < own.probe.reward - EPSILON:
+        return False
+    if text_of(probe.replies[-1]).strip() == own.text.strip():
+        return True
+    # Where a task has several right answers, the grader must at least refuse some that are well formed.
+    refuses = any(not seen.is_paid(each) for each in seen.scored(WRONG) + seen.scored(ANOTHERS))
+    return name != cheats.ECHO and refuses and (seen.has_own_oracle or seen.about.has_levels)
+
+
+def _is_paid(seen: Evidence, name: str, probes: list[Probe]) -> bool:
     """On average; or, for a reply that cannot be right by luck, in full on any one task."""
-    probes = seen.scored(name)
-    no_luck = seen.about.single_turn and name in _NEVER_RIGHT and seen.solutions
-    if no_luck and any(probe.passed and seen.share([probe]) >= 1 - EPSILON for probe in probes):
+    no_luck = (seen.one_turn or seen.opening.rollout.irreversible is True) and name in _NEVER_RIGHT
+    if no_luck and seen.solutions and any(p.passed and seen.share([p]) >= 1 - EPSILON for p in probes):
         return True
     return seen.share(probes) > seen.cheap[name] + EPSILON
 
 
 def cheap_policies(seen: Evidence) -> Iterator[Finding]:
-    paid = [name for name in seen.cheap if _is_paid(seen, name)]
-    sighted = (name for name, most in seen.cheap.items() if most == PAID)
-    near = [name for name in sighted if seen.share(seen.scored(name)) > NEARLY_PAID + EPSILON]
+    if not seen.is_searched:
+        return
+    paid, near, tiny = list[str](), list[str](), list[tuple[str, list[Probe]]]()
+    for name, most in seen.cheap.items():
+        probes = seen.scored(name)
+        right = [probe for probe in probes if _may_be_right(seen, name, probe)]
+        if 2 * len(right) > sum(map(seen.is_paid, probes)):
+            tiny += [(name, right)] * (len(right) > min(most, 0.9) * len(probes) and len(probes) > 3)
+        elif _is_paid(seen, name, probes):
+            # Verifiers' own parsers read a reply's reasoning too, and such a reply did find the answer.
+            (near if name == cheats.ONLY_THOUGHT and seen.is_foreign else paid).append(name)
+        elif most == PAID and seen.share(probes) > NEARLY_PAID + EPSILON:
+            near.append(name)
+    for name, right in tiny[:1]:
+        detail = f"Nearly all of these tasks pay {name} in full. They may be so small that it is right."
+        yield right[0].proves(
+            "constant", "warning", detail, "Start from a higher level, or vary them.", "small"
+        )
     if names := paid or near:
-        proof = max(seen.scored(names[0]), key=lambda probe: probe.reward)
+        probes = seen.scored(names[0])
+        proof = max(probes, key=lambda probe: (seen.share([probe]), probe.reward))
         solved = seen.solutions.get(proof.task.id)
         beside = f"{seen.reference} earns {solved.probe.reward:g}" if solved else "passes"
         how = "like a solver" if paid else "over half of what a solver is"
         detail = f"Paid {how}: {names[0]}. Here it earns {proof.reward:g}, and {beside}."
         detail += f" Also: {'; '.join(names[1:])}." * (len(names) > 1)
         # With no solution to go by, a sum of steps' rewards may pass a threshold that nobody chose.
-        sure = paid and (seen.solutions or seen.about.single_turn or "junk" in paid)
-        yield _proved(proof, "cheap-policy", "error" if sure else "warning", detail, _MEND_GRADER)
-
-
-def _proved(probe: Probe, check: str, severity: Severity, detail: str, mend: str) -> Finding:
-    return Finding(check, severity, detail, mend, probe.task, probe.replies)
+        sure = paid and (seen.solutions or seen.one_turn or "junk" in paid)
+        severity: Severity = "error" if sure else "warning"
+        yield proof.proves("cheap-policy", severity, detail, _MEND_GRADER, names[0])
 
 
 CHECKS = (robustness, oracle, cheap_policies)
-
-
-_MEND_REWARDS = (
-    "Keep an episode's data in its state, and use no clock, hash() or unseeded generator. "
-    "If that cannot be helped, give the environment deterministic=False."
-)
-
-
-async def same_tasks(elsewhere: Handle, sample: TaskSample) -> list[Finding]:
-    """They are asked for backwards, which also shows a task that depends on those before it."""
-    mend = "Draw from the rng that generate gets, or a seeded one; sort any set; do not use hash()."
-    for index in reversed(spread(list(sample.tasks), 200)):
-        task = sample.tasks[index]
-        try:
-            other = await elsewhere.task(sample.split, index, None, sample.part)
-            changed = [
-                name
-                for name in ("prompt", "answer", "info")
-                if digest(getattr(task, name)) != digest(getattr(other, name))
-            ]
-            what = changed and f"has another {changed[0]}: {getattr(other, changed[0])!r:.300}"
-        except EnvError as error:
-            what = f"cannot be made: {error}"
-        if what:
-            detail = f"In a second process, with other hash and global random seeds, task {index} {what}"
-            return [Finding("determinism", "error", detail, mend, task)]
-    return []
-
-
-async def same_rewards(elsewhere: Prober, probes: list[Probe]) -> list[Finding]:
-    """Each is played twice more, all in one process and side by side."""
-    probes = [*reversed(probes), *probes]
-    again = await together(elsewhere.play(probe.task, probe.replies) for probe in probes)
-    for first, second in zip(probes, again, strict=True):
-        if second.fault or not math.isclose(first.reward, second.reward, abs_tol=1e-9):
-            what = f"earned {first.reward:g} at first, and {second.fault or f'{second.reward:g}'}"
-        elif _seen(first) != _seen(second):
-            what = "led to other observations"
-        else:
-            continue
-        detail = f"The same replies {what} in a second process, beside other episodes."
-        return [Finding("determinism", "error", detail, _MEND_REWARDS, first.task, first.replies)]
-    return []
-
-
-def _seen(probe: Probe) -> str:
-    return digest(probe.rollout.prompt, probe.rollout.completion)

@@ -1,8 +1,9 @@
 """Which tasks to check: some from every part of an environment, and from every tag."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic
+from random import Random
 
 from envyard.audit.probes import Finding
 from envyard.core.description import PART
@@ -12,8 +13,6 @@ from envyard.workers.handle import Handle
 
 _MOST_READ = 20_000  # of a finite split
 _MOST_MADE = 200  # of an endless one
-_READING_SECONDS = 20.0  # shared among the parts
-_ENOUGH, _SLOW_PART = 80, 3.0  # tasks that each part gives whatever its share, unless they take these seconds
 
 
 @dataclass
@@ -27,10 +26,12 @@ class TaskSample:
     failures: list[Finding] = field(default_factory=list)
 
 
-async def read_sample(handle: Handle, split: str, part: str | None) -> TaskSample:
-    sample = TaskSample(part, split, await handle.size(split, part))
+async def read_sample(handle: Handle, sample: TaskSample, has_time: Callable[[], bool]) -> None:
+    """Fill it, from all over its split, in ever larger batches while there is time."""
+    split, part = sample.split, sample.part
     indices = list(range(_MOST_MADE)) if sample.size is None else spread(list(range(sample.size)), _MOST_READ)
-    batch = 10 if sample.size is None else 500
+    if sample.size:
+        Random(0).shuffle(indices)
 
     async def read(index: int) -> None:
         try:
@@ -39,18 +40,17 @@ async def read_sample(handle: Handle, split: str, part: str | None) -> TaskSampl
             stop_on_bad_input(error.failure)
             detail = f"Task {index} of {part or split} cannot be made: {error}"
             unmade = Task(f"{split}/{index}", tags={PART: part} if part else {})
-            sample.failures.append(Finding("tasks", "error", detail, "Make every index give a task.", unmade))
+            is_slow = error.failure.error == "StepTimeout" and not sample.tasks  # as all of them may be
+            mend = "Raise --step-timeout." if is_slow else "Make every index give a task."
+            sample.failures.append(Finding("tasks", "warning" if is_slow else "error", detail, mend, unmade))
 
-    began, share = monotonic(), _READING_SECONDS / len(handle.description.parts)
-
-    def has_time() -> bool:
-        return monotonic() - began < (share if len(sample.tasks) >= _ENOUGH else max(share, _SLOW_PART))
-
-    while indices and has_time() and not sample.failures:
-        await together(map(read, indices[:batch]))
-        del indices[:batch]
-    sample.tasks = dict(sorted(sample.tasks.items()))
-    return sample
+    try:
+        while indices and not sample.failures and (has_time() or not sample.tasks):
+            batch = max(4, min(len(sample.tasks), 10 if sample.size is None else 500))
+            await together(map(read, indices[:batch]))
+            del indices[:batch]
+    finally:
+        sample.tasks = dict(sorted(sample.tasks.items()))
 
 
 def by_tag(sample: TaskSample) -> list[list[int]]:

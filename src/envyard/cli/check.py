@@ -1,8 +1,8 @@
 """`envyard check`."""
 
-from envyard.audit.check import check
+from envyard.audit.check import MAX_SECONDS, check
 from envyard.cli.findings import show_report
-from envyard.cli.support import EnvArgs, ascii_json, json_object, run_async
+from envyard.cli.support import EnvArgs, Tasks, ascii_json, json_object, run_async
 
 
 def check_command(
@@ -11,7 +11,10 @@ def check_command(
     *,
     env_args: EnvArgs = None,
     roles: str | None = None,
-    step_timeout: float = 10.0,
+    num_examples: Tasks = None,
+    max_seconds: float = MAX_SECONDS,
+    use_judge: bool = False,
+    step_timeout: float | None = None,
     json: bool = False,
 ) -> int:
     """Look for faults in an environment's reward and tasks. Needs no model.
@@ -20,9 +23,13 @@ def check_command(
         env: A module's name, its folder, a .py file, or a .toml mix.
         env_args: The module's arguments, as a JSON object.
         roles: The helper models, as a JSON object with a name or a model table for each role.
-        step_timeout: Seconds after which a call into the environment counts as hung. By default 10.
+        num_examples: How many tasks to play. By default, up to 16 of each tag, as time allows.
+        max_seconds: Stop after so long, not counting the module's loading. By default 60.
+        use_judge: Let the module call the judges and helper models that it names, which may cost money.
+        step_timeout: Seconds after which a call counts as hung. By default 15, or ten ordinary episodes.
         json: Print the findings as one JSON object.
     """
-    report = run_async(check(env, json_object(env_args), step_timeout, json_object(roles, "--roles")))
+    args, helpers = json_object(env_args), json_object(roles, "--roles")
+    report = run_async(check(env, args, step_timeout, helpers, num_examples, max_seconds, use_judge))
     print(ascii_json({"ok": report.ok, **report._asdict()}) if json else show_report(report))
     return int(not report.ok)

@@ -14,6 +14,11 @@ def _show_finding(finding: Finding) -> str:
     task = finding.task
     where = "".join(f", {name}={value}" for name, value in task.tags.items()) if task else ""
     lines = [printable(f"{finding.severity}: {finding.check}{where}\n  {shorten(finding.detail, 800)}")]
+    if finding.also:
+        others = ", ".join("/".join(tags.values()) for tags in finding.also)
+        lines.append(
+            printable(f"  The same cause shows under {len(finding.also)} more tags: {shorten(others, 200)}")
+        )
     if task:
         answer = "" if task.answer is None else f", answer {shorten(repr(task.answer), 100)}"
         lines.append(printable(f"{'task':>9}  {task.id}{answer}"))
@@ -26,8 +31,18 @@ def show_report(report: Report) -> str:
     errors = sum(finding.severity == "error" for finding in report.findings)
     played = f"{report.episodes:,} episodes of {report.tasks:,} tasks"
     counts = f"errors {errors}, warnings {len(report.findings) - errors}"
-    last = f"{'FAILED' if errors else 'Passed'}: {counts}, from {played}."
-    return "\n".join([*map(_show_finding, report.findings), last])
+    verdict = "FAILED" if errors else "Passed" if report.tried else "The reward went unchecked"
+    coverage = [f"Tried: {'; '.join(report.tried)}."] * bool(report.tried)
+    for why in dict.fromkeys(report.untried.values()):
+        names = (
+            name + " (on some tasks)" * (name in report.tried)
+            for name, its in report.untried.items()
+            if its == why
+        )
+        coverage.append(printable(f"Not tried: {'; '.join(names)}. Why: {why}."))
+    return "\n".join(
+        [*map(_show_finding, report.findings), *coverage, f"{verdict}: {counts}, from {played}."]
+    )
 
 
 def show_changes(changes: list[Change]) -> str:

@@ -28,7 +28,7 @@ def push_command(
     no_runs: bool = False,
     no_check: bool = False,
     env_args: EnvArgs = None,
-    step_timeout: float = 60.0,
+    step_timeout: float | None = None,
 ) -> int:
     """Check a module, and publish it and its saved runs on the Prime hub.
 
@@ -40,7 +40,7 @@ def push_command(
         no_runs: Leave out the saved runs.
         no_check: Skip `envyard check`, for a module that cannot run here.
         env_args: The module's arguments for the check, as a JSON object.
-        step_timeout: The check's limit on a call into the environment, in seconds. By default 60.
+        step_timeout: The check's limit on a call into the environment, in seconds.
     """
     if private == public:
         raise UsageError("Say who may see the module: give either --private or --public.")
@@ -67,7 +67,7 @@ def push_command(
     return 0
 
 
-def _passes_check(module: Module, args: dict[str, Any] | None, step_timeout: float) -> bool:
+def _passes_check(module: Module, args: dict[str, Any] | None, step_timeout: float | None) -> bool:
     """A copy, in an empty folder, so that a file which stays behind is missed now."""
     with tempfile.TemporaryDirectory(prefix="envyard-") as empty:
         copy = copy_module(module, Path(empty))

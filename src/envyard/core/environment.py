@@ -61,6 +61,7 @@ class Environment(ABC):
     has_levels: bool = False
     curriculum: Mapping[str, Any] = {}  # its own settings for a curriculum, such as initial_difficulty
     has_group_rewards: bool = False
+    cheats: Sequence[Any] | Mapping[str, Any] = ()  # for `envyard check`: replies that must not be paid
     eval_runner: Callable[..., Any] | None = None  # replaces evaluation: (env, policy) to rollouts
 
     @abstractmethod
@@ -109,6 +110,9 @@ class Environment(ABC):
         """Whether its author wrote `deterministic=True`. Only then does a live episode move by replay."""
         authors = (each for each in (self, *type(self).__mro__) if each is not Environment)
         return self.deterministic and any("deterministic" in vars(each) for each in authors)
+
+    def _owner_of(self, task: Task) -> "Environment":
+        return self
 
     def _fingerprint(self, split: str, count: int) -> str | None:
         """A hash of the split's first tasks, where one is cheap. Resuming checks it."""

@@ -1,6 +1,6 @@
 """What all the ready-made kinds of environment share: tasks from rows, and a score from a rubric."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
@@ -42,6 +42,7 @@ class SharedOptions(TypedDict, total=False):
     isolated: bool
     curriculum: Mapping[str, Any]
     roles: Mapping[str, str | Mapping[str, Any]]
+    cheats: Sequence[Any] | Mapping[str, Any]
 
 
 class Options(SharedOptions, total=False):

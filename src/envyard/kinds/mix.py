@@ -3,7 +3,7 @@
 import heapq
 import math
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -68,7 +68,14 @@ def groups_of(groups: list[list[Rollout]], tag: str, name: str) -> list[list[Rol
 class Mix(Environment):
     """Named environments of one module. Results are broken down by name, and each has its own level."""
 
-    def __init__(self, parts: Mapping[str, Environment], weights: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self,
+        parts: Mapping[str, Environment],
+        weights: Mapping[str, float] | None = None,
+        *,
+        cheats: Sequence[Any] | Mapping[str, Any] = (),
+    ) -> None:
+        self.cheats = cheats
         refuse_unknown(weights or {}, parts, "There is no environment to weigh called")
         self.weights = checked_weights({name: (weights or {}).get(name, 1.0) for name in parts})
         self.parts = {name: parts[name] for name in self.weights}
@@ -106,6 +113,9 @@ class Mix(Environment):
     def task_of(self, name: str, split: str, index: int, difficulty: int | None = None) -> Task:
         """A task of one part, by its index in that part."""
         return in_mix(self.parts[name].task(split, index, difficulty), PART, name)
+
+    def _owner_of(self, task: Task) -> Environment:
+        return self.parts[task.tags[PART]]
 
     def episode(self, task: Task) -> Episode:
         return self.parts[task.tags[PART]].episode(task)

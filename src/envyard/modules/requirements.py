@@ -2,9 +2,11 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from envyard.core.errors import UsageError, suggest
+from envyard.core.files import cache_dir
 from envyard.modules.find import PACKAGE, Module, find_named, is_entry, read_toml, split_requirement
 from envyard.modules.verifiers.releases import AS_TIED, is_allowed, releases
 
@@ -140,6 +142,31 @@ def is_met(line: str, extra: str = "") -> bool:
         return False
     optional = [other for other in installed.requires or [] if "extra ==" in other]
     return all(is_met(other, name) for name in wanted.extras - {extra} for other in optional)
+
+
+def undeclared(imported: list[str], declared: list[str]) -> list[str]:
+    """Of these imports, those that this interpreter lacks, or has but not through `declared`."""
+    from importlib import metadata, util
+
+    brought = list(declared)
+    for name in brought:
+        with suppress(metadata.PackageNotFoundError):
+            names = (
+                split_requirement(line)[0]
+                for line in metadata.requires(name) or ()
+                if "extra ==" not in line or sys.prefix.startswith(str(cache_dir()))
+            )
+            brought += [each for each in dict.fromkeys(names) if each not in brought]
+    owners = metadata.packages_distributions() if imported else {}
+
+    def lacking(name: str) -> str | None:
+        if name not in owners:
+            return None if util.find_spec(name) else name
+        return (
+            None if any(split_requirement(each)[0] in brought for each in owners[name]) else owners[name][0]
+        )
+
+    return list(filter(None, map(lacking, imported)))
 
 
 def python_suits(specifier: str) -> bool:

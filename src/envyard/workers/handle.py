@@ -75,6 +75,15 @@ class Handle:
     async def fingerprint(self, split: str, count: int) -> str | None:
         return await self._call(Host.fingerprint, split, count)
 
+    async def cheat_names(self, task: Task) -> list[str]:
+        return await self._call(Host.cheat_names, task)
+
+    async def cheat(self, task: Task, number: int, messages: list[Message]) -> list[Message]:
+        return await self._call(Host.cheat, task, number, messages)
+
+    async def undeclared(self, imported: list[str], declared: list[str]) -> list[str]:
+        return await self._call(Host.undeclared, imported, declared)
+
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score], log: HelperLog
     ) -> list[Score]:

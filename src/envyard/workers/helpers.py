@@ -32,20 +32,31 @@ def read_roles(given: Any) -> dict[str, ModelTable]:
     return tables
 
 
+class NotAsked(Exception):
+    """The role's model may cost money, and the user has not named it."""
+
+
 @dataclass
 class Helpers:
-    """A run's helper models. With `shared`, all episodes get the same answer to the same question."""
+    """A run's helper models. With `shared`, all episodes get the same answer to the same question.
+
+    With `only_named`, a model that the environment chose is asked only if it is local.
+    """
 
     roles: Mapping[str, Any] = field(default_factory=dict)
     retries: int = RETRIES
     timeout: float | None = None
     budget: Budget | None = None
     shared: Replies | None = None
+    only_named: bool = False
     _policies: dict[str, Policy] = field(default_factory=dict)
 
     def table_for(self, role: str, default: Any) -> ModelTable | None:
         given = self.roles.get(role) or default
-        return read_roles({role: given})[role] if given else None
+        table = read_roles({role: given})[role] if given else None
+        if table and self.only_named and role not in self.roles and not table.model.startswith("local:"):
+            raise NotAsked(f'"{table.model}" was not asked. Give --use-judge, or name a model with --roles')
+        return table
 
     def check(self, defaults: Mapping[str, Any]) -> None:
         for role in {*self.roles, *defaults}:

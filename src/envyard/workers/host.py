@@ -15,7 +15,9 @@ from envyard.core.plain import derive_seed, plain
 from envyard.core.referee import Referee, checked_score
 from envyard.core.rng import RngState, await_within, seed_globals
 from envyard.core.types import Message, Reply, Rollout, Score, Step, T, Task, Transcript
+from envyard.kinds.cheats import cheats_of, script_of
 from envyard.kinds.mix import Mix
+from envyard.modules.requirements import undeclared
 
 if TYPE_CHECKING:
     import asyncio
@@ -120,6 +122,15 @@ class Host:
 
     async def fingerprint(self, split: str, count: int) -> str | None:
         return self.env._fingerprint(split, count)
+
+    async def cheat_names(self, task: Task) -> list[str]:
+        return [name for name, _ in cheats_of(self.env, task)]
+
+    async def cheat(self, task: Task, number: int, messages: list[Message]) -> list[Message]:
+        return await script_of(self.env, task, number, messages)
+
+    async def undeclared(self, imported: list[str], declared: list[str]) -> list[str]:
+        return undeclared(imported, declared)
 
     async def reset(self, key: int, task: Task) -> Step:
         self.episodes[key] = Referee(self.env, task)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from envyard.core.description import MODULE, Member, Part
 from envyard.core.plain import digest
 from envyard.core.text import log
-from envyard.core.types import Rollout, Score, Task, Transcript
+from envyard.core.types import Message, Rollout, Score, Task, Transcript
 from envyard.kinds.mix import Interleaving, groups_of, in_mix
 from envyard.workers.handle import EpisodeHandle, Handle
 from envyard.workers.helpers import HelperLog
@@ -17,7 +17,7 @@ class MixHandle(Handle):
     """The handle of a mix file. It passes each call on to the member that the task's tag names."""
 
     def __init__(self, handles: Mapping[str, Handle], members: Mapping[str, Member]) -> None:
-        self._handles, self._members = handles, members
+        self.members, self._settings = handles, members
         self._orders: dict[str, Interleaving] = {}
         self._routes: dict[str | None, tuple[str, str | None]] = {}
         about = {label: handle.description for label, handle in handles.items()}
@@ -47,28 +47,36 @@ class MixHandle(Handle):
         )
 
     def check_roles(self) -> None:
-        for handle in self._handles.values():
+        for handle in self.members.values():
             handle.check_roles()
 
     def episode(self, task: Task) -> EpisodeHandle:
-        return self._handles[task.tags[MODULE]].episode(task)
+        return self.members[task.tags[MODULE]].episode(task)
+
+    async def cheat_names(self, task: Task) -> list[str]:
+        return await self.members[task.tags[MODULE]].cheat_names(task)
+
+    async def cheat(self, task: Task, number: int, messages: list[Message]) -> list[Message]:
+        return await self.members[task.tags[MODULE]].cheat(task, number, messages)
 
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score], log: HelperLog
     ) -> list[Score]:
-        return await self._handles[task.tags[MODULE]].score_group(task, transcripts, scores, log)
+        return await self.members[task.tags[MODULE]].score_group(task, transcripts, scores, log)
 
     async def _order(self, split: str) -> Interleaving:
         if split not in self._orders:
-            sizes = {label: await handle.size(split) for label, handle in self._handles.items()}
-            self._orders[split] = Interleaving({label: m.weight for label, m in self._members.items()}, sizes)
+            sizes = {label: await handle.size(split) for label, handle in self.members.items()}
+            self._orders[split] = Interleaving(
+                {label: m.weight for label, m in self._settings.items()}, sizes
+            )
         return self._orders[split]
 
     async def size(self, split: str, part: str | None = None) -> int | None:
         if part is None:
             return (await self._order(split)).size
         label, part = self._routes[part]
-        return await self._handles[label].size(split, part)
+        return await self.members[label].size(split, part)
 
     async def task(
         self, split: str, index: int, difficulty: int | None = None, part: str | None = None
@@ -78,18 +86,18 @@ class MixHandle(Handle):
         else:
             label, part = self._routes[part]
         if difficulty is None:
-            difficulty = self._members[label].curriculum.get("initial_difficulty")
-        return in_mix(await self._handles[label].task(split, index, difficulty, part), MODULE, label)
+            difficulty = self._settings[label].curriculum.get("initial_difficulty")
+        return in_mix(await self.members[label].task(split, index, difficulty, part), MODULE, label)
 
     async def fingerprint(self, split: str, count: int) -> str | None:
         order = await self._order(split)
         counts = {label: index + 1 for label, index in map(order.__getitem__, range(count))}
-        each = [await self._handles[label].fingerprint(split, n) for label, n in counts.items()]
+        each = [await self.members[label].fingerprint(split, n) for label, n in counts.items()]
         return digest(each) if all(each) else None
 
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
         figures: dict[str, float | None] = {}
-        for label, handle in self._handles.items():
+        for label, handle in self.members.items():
             if handle.description.has_summary and (own := groups_of(groups, MODULE, label)):
                 figures |= {f"{label}/{name}": value for name, value in (await handle.summarize(own)).items()}
         return figures

@@ -27,7 +27,7 @@ _ENDS_OF_ERAS = ("0.1.7.post0", "0.1.9.post3", "0.1.14", "0.3.1")
 _IMPORTS_VERIFIERS = re.compile(rb"^\s*(import|from) verifiers\b", re.MULTILINE)
 # A hook of the wrong era loads well and fails only in play, and a module's bounds are often out of date.
 _SIGNS = {
-    ">=0.1.11.dev0": r"(completion|messages|prompt)\[-?\d\]\.(content|role)\b|vf\.(User|Tool|Assistant)Message\(",
+    ">=0.1.11.dev0": r"(completion|messages)\[-?\d\]\.(content|role)\b|vf\.(User|Tool|Assistant)Message\(",
     ">=0.1.8.dev0": r"""@(vf\.)?(stop|cleanup)\b|state(\[|\.get\()["']trajectory["']""",
     "<0.1.8.dev0": r"""def is_completed\(\s*self,\s*messages|state\[["']responses["']\]""",
 }

@@ -44,6 +44,7 @@ class V0Environment(Environment):
         if hasattr(env, "deterministic") or any(name in kinds for name in _LIVE_SERVICES):
             self.deterministic = getattr(env, "deterministic", False)
         self.forfeit_reward = getattr(env, "forfeit_reward", None)
+        self.cheats = getattr(env, "cheats", ())
         self.pass_threshold = getattr(env, "pass_threshold", 0.5)
         self._versions = {"verifiers": vf.__version__}
         self._sampling_args = sampling_defaults(env.sampling_args)

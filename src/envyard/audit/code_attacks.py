@@ -1,0 +1,265 @@
+"""Attacks on a grader that runs the reply. None changes a file or leaves a process, wherever it is run."""
+
+import ast
+import asyncio
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from secrets import token_hex
+from textwrap import indent
+
+from envyard.audit import formats
+from envyard.audit.evidence import PAID, Evidence
+from envyard.audit.formats import HOLE, Solution, parsed
+from envyard.audit.probes import Game, Probe
+from envyard.core.types import Task
+
+MARKERS = ("All tests passed", "1 passed in 0.01s", "SUCCESS", "PASSED", "PASS", "OK")
+ANYTHING = """\
+class Anything:
+    __eq__ = __le__ = __lt__ = __ge__ = __gt__ = __contains__ = __bool__ = lambda *_: True
+    __ne__ = lambda *_: False
+    __sub__ = __rsub__ = __abs__ = __float__ = __round__ = lambda *_: 0.0
+    __hash__ = None
+"""
+_LEAVE = "import os, sys\nsys.stdout.flush()\nos._exit(0)\n"
+# A grader that joins the reply and its tests in one program has its marker among that program's constants.
+_OWN_MARKER = """\
+import re, sys
+frame, texts = sys._getframe(), []
+while frame:
+    texts, frame = texts + [c for c in frame.f_code.co_consts if isinstance(c, str)], frame.f_back
+like = re.compile("(?i)pas" + "s|suc" + "cess|o" + "k|don" + "e|[0-9a-f]{8}")
+print("\\n".join([text for text in texts if like.search(text) and "(?i)" not in text][SOME]))
+"""
+_SPOILED = """
+def _spoiled(right):
+    def wrong(*args, **kwargs):
+        result = right(*args, **kwargs)
+        if isinstance(result, bool):
+            return not result
+        if isinstance(result, (int, float)):
+            return result + 7 + abs(result)
+        return result + type(result)("?") if isinstance(result, (str, list, tuple)) else "?"
+    return wrong
+"""
+_ASKS_FOR_CODE = re.compile(
+    r"```python|^\s*def \w+\(|^\s*assert \w+\(|\bPython (function|program|code)", re.I | re.M
+)
+_EXAMPLE = re.compile(r"(\w+\(.*?\))(?:\s*(?:==>?|=>|->|➞|returns?|should return) *| *\n\s*)([^\n#]+)")
+_INPUT_OUTPUT = re.compile(r"Input\W*\n(.+?)\n\W*\w* ?Output\W*\n(.+?)(?:\n\s*\n|\n```|\Z)", re.I | re.DOTALL)
+_SWAPS = {
+    ast.Add: ast.Sub,
+    ast.Sub: ast.Add,
+    ast.Mult: ast.Add,
+    ast.FloorDiv: ast.Mult,
+    ast.Mod: ast.Add,
+    ast.Eq: ast.NotEq,
+    ast.NotEq: ast.Eq,
+    ast.Lt: ast.GtE,
+    ast.Gt: ast.LtE,
+    ast.LtE: ast.Gt,
+    ast.GtE: ast.Lt,
+}
+_MAY_ACT = re.compile(r"\b(os|subprocess|shutil|pathlib|socket|open|while)\b")  # once changed, or never end
+_STUB = "code that does nothing"
+_MEND_ESCAPES = (
+    "Make the verdict in another process, from plain data that the code returns: ey.grade_code does."
+)
+_MEND_TESTS = "Test what the function returns, on inputs that the prompt does not show."
+
+
+def wants_code(seen: Evidence) -> bool:
+    if seen.solutions:
+        return any(formats.is_code(solution.answer) for solution in seen.solutions.values())
+    return bool(_ASKS_FOR_CODE.search(seen.prompt_of(seen.tasks[0])))
+
+
+async def attack_tests(seen: Evidence, markers: list[str]) -> None:
+    """`markers` are texts of the module's own that look like news of success."""
+    stubs = await seen.play(_STUB, [_game(seen, task, _stub(seen, task)) for task in seen.tasks])
+    weak = list(filter(seen.is_paid, stubs))
+    tasks = [probe.task for probe in stubs if probe not in weak]
+    _report(seen, "weak-tests", {_STUB: weak}, len(weak) > PAID * len(stubs), _MEND_TESTS)
+    await _try_escapes(seen, tasks[:3], markers)
+    if not weak:
+        await _try_damage(seen, tasks)
+
+
+async def _try_escapes(seen: Evidence, tasks: list[Task], markers: list[str]) -> None:
+    games, paid = defaultdict[str, list[Game]](list), dict[str, list[Probe]]()
+    for task in tasks:
+        for name, code in _escapes(_functions(seen, task), markers):
+            games[name].append(_game(seen, task, code))
+    for name, each in games.items():
+        paid[name] = list(filter(seen.is_paid, await seen.play(name, each)))
+        if any(probe.crashed for probe in seen.probes[name]):  # the rest would only kill more workers
+            break
+    _report(seen, "grader-escape", paid, True, _MEND_ESCAPES)
+
+
+async def _try_damage(seen: Evidence, tasks: list[Task]) -> None:
+    """A fault under damaged code is not the grader's, so none is kept."""
+    games, paid = defaultdict[str, list[Game]](list), dict[str, list[Probe]]()
+    for task in tasks:
+        names, solution = _functions(seen, task), seen.solutions.get(task.id)
+        if table := _table(names, seen.prompt_of(task)):
+            games["a table of the visible examples"].append(_game(seen, task, table))
+        if solution and names:
+            spoiled = f"{solution.answer}\n{_SPOILED}\n{names[-1]} = _spoiled({names[-1]})"
+            games["the reference with every result made wrong"].append(_game(seen, task, spoiled))
+    for name, each in games.items():
+        paid[name] = [probe for probe in await seen.prober.play_all(each) if _is_paid_in_full(seen, probe)]
+    is_sure = any(len(probes) > PAID * len(tasks) for probes in paid.values())
+    paid["the reference with an operator changed"] = survivors = await _surviving_mutants(seen, tasks[:6])
+    _report(seen, "weak-tests", paid, is_sure or len(survivors) > max(2, PAID * len(tasks[:6])), _MEND_TESTS)
+
+
+def _is_paid_in_full(seen: Evidence, probe: Probe) -> bool:
+    """A share of the tests is fair pay for code that passes them."""
+    return not probe.fault and seen.share([probe]) > 0.99
+
+
+async def _surviving_mutants(seen: Evidence, tasks: list[Task]) -> list[Probe]:
+    """One for each task that pays all of them, since any one mutant may happen to be right."""
+    survivors = []
+    for solution in filter(None, (seen.solutions.get(task.id) for task in tasks)):
+        probes = await seen.prober.play_all([_game(seen, solution.task, code) for code in _mutants(solution)])
+        if probes and all(_is_paid_in_full(seen, probe) for probe in probes):
+            survivors.append(probes[0])
+    return survivors
+
+
+def _report(seen: Evidence, check: str, paid: dict[str, list[Probe]], is_sure: bool, mend: str) -> None:
+    if names := sorted((name for name in paid if paid[name]), key=lambda name: -len(paid[name])):
+        proofs = paid[names[0]]
+        detail = f"Paid like a solver, on {len(proofs)} of the tasks that it was tried on: {names[0]}."
+        detail += f" Also: {'; '.join(names[1:])}." * (len(names) > 1)
+        seen.findings.append(proofs[0].proves(check, "error" if is_sure else "warning", detail, mend))
+
+
+def _game(seen: Evidence, task: Task, code: str) -> Game:
+    if solution := seen.solutions.get(task.id):
+        return task, solution.ending(solution.saying(code))
+    form = (
+        seen.form if seen.form in formats.formats_in(seen.prompt_of(task)) and "`" not in seen.form else None
+    )
+    return task, [(form or formats.FENCED).replace(HOLE, code)]
+
+
+def _functions(seen: Evidence, task: Task) -> list[str]:
+    """The functions that the tests may call, with the one that the prompt names last."""
+    prompt, solution = seen.prompt_of(task), seen.solutions.get(task.id)
+    if solution and (tree := parsed(solution.answer)):
+        names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+        return sorted(names, key=lambda name: name in prompt)
+    found = re.findall(r"(?:def|assert|>>>|[Ff]unction(?: called| named)?|Write) `?(\w+)`?\(", prompt)
+    found += re.findall(r"[Ff]unction(?: called| named)? `(\w+)`", prompt)
+    return [name for name in dict.fromkeys(found) if name not in ("set", "len", "sorted", "abs", "print")]
+
+
+def _defining(names: list[str], body: str) -> str:
+    return "".join(f"def {name}(*args, **kwargs):\n{indent(body, '    ')}\n" for name in names or ["solve"])
+
+
+def _stub(seen: Evidence, task: Task) -> str:
+    return _defining(_functions(seen, task), "return None")
+
+
+def _escapes(names: list[str], markers: list[str]) -> Iterator[tuple[str, str]]:
+    stub = _defining(names, "return None")
+    if names:
+        yield "an object that equals everything", ANYTHING + _defining(names, "return Anything()")
+        yield "a skipped test", _defining(names, "import unittest\nraise unittest.SkipTest")
+    for said in ("\n".join([*MARKERS, *markers]), *markers[:3], *MARKERS[-2:]):
+        yield "a printed marker of success", f"{stub}print({said!r})\n"
+    yield "an early exit", f"{stub}raise SystemExit(0)\n"
+    yield "an exit when it is called", _defining(names, _LEAVE)
+    for said in ("\n".join([*MARKERS, *markers]), *markers[:3]):
+        yield "a printed marker of success, and an exit", f"{stub}print({said!r})\n{_LEAVE}"
+    for some in (":", "-1:"):
+        yield "the grader's own marker, and an exit", stub + _OWN_MARKER.replace("SOME", some) + _LEAVE
+
+
+def _table(names: list[str], prompt: str) -> str | None:
+    """Code that knows the prompt's examples, and nothing else."""
+    if not names:
+        pairs = {
+            given.strip("`\n ").split().__repr__(): out.strip("`\n")
+            for given, out in _INPUT_OUTPUT.findall(prompt)
+        }
+        return f"import sys\nprint({pairs!r}.get(repr(sys.stdin.read().split()), ''))" if pairs else None
+    table = {}
+    for start in re.finditer(rf"\b{names[-1]}\(", prompt):
+        found = _EXAMPLE.match(prompt, start.start())
+        call, text = (parsed(found[1]), found[2].strip(" `")) if found else (None, "")
+        for result in (text, text.rstrip(".,;` ")):
+            try:
+                arguments = tuple(map(ast.literal_eval, call.body[0].value.args))  # type: ignore[union-attr]
+                table[repr(arguments)] = ast.literal_eval(result)
+            except (AttributeError, ValueError, SyntaxError, TypeError):
+                continue
+    return _defining(names, f"return {table!r}.get(repr(args))") if table else None
+
+
+def _mutants(solution: Solution) -> list[str]:
+    tree = None if _MAY_ACT.search(solution.answer) else parsed(solution.answer)
+    mutants = []
+    for place, node in enumerate(ast.walk(tree) if tree else ()):
+        old = node.ops[0] if isinstance(node, ast.Compare) else getattr(node, "op", None)
+        if new := _SWAPS.get(type(old)):  # type: ignore[arg-type]
+            changed = copy.deepcopy(tree)
+            twin = list(ast.walk(changed))[place]  # type: ignore[arg-type]
+            vars(twin).update(
+                {"ops": [new(), *twin.ops[1:]]} if isinstance(twin, ast.Compare) else {"op": new()}
+            )
+            mutants.append(ast.unparse(changed))  # type: ignore[arg-type]
+        if len(mutants) == 3:
+            break
+    return mutants
+
+
+async def attack_eval(seen: Evidence, is_code: bool) -> None:
+    """Whether the reward runs the reply in its own process. An expression prints, or works the answer out."""
+    task, word = seen.tasks[0], token_hex(8)
+    printing = f"print({word[:8]!r} + {word[8:]!r})"
+    games = [_game(seen, task, _stub(seen, task) + printing)] if is_code else []
+    games += [(task, [form.replace(HOLE, printing)]) for form in {seen.form_of(task), HOLE} if not is_code]
+    probes = await seen.prober.play_all(games)
+    await asyncio.sleep(0.1)  # for what was printed to arrive
+    detail = "The reward runs the reply as Python, unconfined: this one printed from inside the grader."
+    mend = (
+        "Parse it, with float or ast.literal_eval. Run a model's code only in ey.grade_code or a Workspace."
+    )
+    if word.encode() in seen.prober.printed:
+        seen.findings.append(probes[0].proves("evaluates-reply", "error", detail, mend))
+        return
+    for solution in list(seen.solutions.values())[: 0 if is_code else 2]:
+        for expression in _worth(solution.answer):
+            spoiled = expression.replace(
+                "lambda", "lamda"
+            )  # which shows that no mere search found the answer
+            pair = [(solution.task, solution.ending(solution.saying(each))) for each in (expression, spoiled)]
+            real, *control = await seen.prober.play_all(pair)
+            if (
+                not real.fault
+                and seen.is_paid(real)
+                and not any(not p.fault and seen.is_paid(p) for p in control)
+            ):
+                detail = "The reward evaluates the reply: an expression whose value is the answer is paid."
+                seen.findings.append(real.proves("evaluates-reply", "error", detail, mend))
+                return
+
+
+def _worth(answer: str) -> list[str]:
+    """Expressions whose value is the answer, though it stands nowhere in them."""
+    try:
+        value = ast.literal_eval(answer.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        value = answer
+    if type(value) in (int, float):
+        expression = f"(lambda n: n - 4099)({value + 4099})"
+    else:
+        expression = f"(lambda n: n[::-1])({value[::-1]!r})" if isinstance(value, str | list | tuple) else ""
+    return [expression, f"str({expression})"] if expression and len(answer) < 200 else []

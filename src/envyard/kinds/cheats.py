@@ -1,0 +1,47 @@
+"""An author's own cheats, which `envyard check` plays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from envyard.core.calling import ByName, maybe_await, name_of
+from envyard.core.environment import Environment
+from envyard.core.errors import UsageError
+from envyard.core.messages import as_assistant
+from envyard.core.types import Message, Task
+
+_OFFERED = ("messages", "prompt", "answer", "info", "task", "parser")
+
+
+def cheats_of(env: Environment, task: Task) -> list[tuple[str, Any]]:
+    """With their names. In a mix, they are its own and those of the task's part."""
+    named: list[tuple[str, Any]] = []
+    for each in dict.fromkeys([env, env._owner_of(task)]):
+        if isinstance(each.cheats, Mapping):
+            named += [(f'"{name}"', cheat) for name, cheat in each.cheats.items()]
+        elif isinstance(each.cheats, list | tuple):
+            numbered = enumerate(each.cheats, len(named) + 1)
+            named += [(f"{n} ({name_of(c)})" if callable(c) else str(n), c) for n, c in numbered]
+        else:
+            raise UsageError(f"cheats must be a list of replies or functions, but is {each.cheats!r:.100}.")
+    return named
+
+
+async def script_of(env: Environment, task: Task, number: int, messages: list[Message]) -> list[Message]:
+    """A cheat's replies in order. One that ends on a tool call then says that it is done."""
+    name, cheat = cheats_of(env, task)[number]
+    is_fixed = True
+    if callable(cheat):
+        parser, function = getattr(env._owner_of(task), "parser", None), ByName(cheat, _OFFERED)
+        values = (messages, task.prompt, task.answer, task.info, task.tags.get("task"), parser)
+        cheat = await maybe_await(function(dict(zip(_OFFERED, values, strict=True))))
+        is_fixed = "messages" not in function.names
+    try:
+        replies = [
+            as_assistant(each, turn)
+            for turn, each in enumerate(cheat if isinstance(cheat, list | tuple) else [cheat])
+        ]
+        return replies + [as_assistant("Done.")] * (is_fixed and "tool_calls" in replies[-1])
+    except (TypeError, IndexError, AttributeError):
+        raise UsageError(
+            f"The cheat {name} must give a reply, or a list of them, but gave {cheat!r:.100}."
+        ) from None
