@@ -2,9 +2,11 @@
 
 import ast
 import random
+import re
 import sys
 from copy import deepcopy
 from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache, partial
 from random import Random
 from typing import Any
@@ -90,8 +92,12 @@ def upstream_score(answer: str | None, info: dict[str, Any]) -> float:
     if not answer or (name in READ_A_FORMULA and not ey.is_formula(answer)):
         return 0.0
     dataset, entry = build(name, info["level"], info["seed"])
+    if name == "gsm_symbolic" and len(re.findall(r"\d[\d,.]*", answer)) > 1:
+        return 0.0  # its scorer takes the first number, even of "not 26 but 6"
     try:
         with ey.cpu_limit(SECONDS):
+            if name == "coin_flip" and abs(Fraction(answer) - Fraction(entry["answer"])) > 0.005:
+                return 0.0  # its scorer pays any beginning of the answer, even "0"
             return float(dataset.score_answer(answer, deepcopy(entry)))
     except MemoryError:  # which may be the machine's doing
         raise

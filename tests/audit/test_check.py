@@ -76,7 +76,7 @@ def walk(**options):
 """
 
 
-def findings(expression, step_timeout=10):
+def findings(expression, step_timeout=None):
     module = write_module(f"{SUMS}\ndef load_environment():\n    return {expression}\n")
     return asyncio.run(check(module, None, step_timeout)).findings
 

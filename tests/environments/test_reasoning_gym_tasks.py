@@ -39,6 +39,13 @@ def test_containing_the_answer_pays_only_by_option():
     assert 0 < run(lambda _: hedge, ["leg_counting"], partial_credit=True).summary.avg_reward < 1
 
 
+def test_a_rejected_number_and_the_first_digit_of_a_probability_are_not_paid():
+    [answer] = [rollout.answer for rollout in run("oracle", ["gsm_symbolic"]).rollouts]
+    assert run(lambda _: f"<answer>not {answer}; 6</answer>", ["gsm_symbolic"]).summary.avg_reward == 0
+    assert run("oracle", ["coin_flip"]).summary.avg_reward == 1
+    assert run(lambda _: "<answer>0</answer>", ["coin_flip"]).summary.avg_reward == 0
+
+
 def test_levels_make_harder_problems_and_the_curriculum_stops_at_the_last():
     options = {
         "env_args": {"generators": "chain_sum"},

@@ -201,6 +201,8 @@ class _Audit:
         try:
             async with self._in_time("the rest"):
                 await together(take_groups() for _ in range(_GROUPS_AT_ONCE))
+        except EnvError as error:
+            raise UsageError(error.cause) from None
         except NeedsHelper as error:
             self._seen, self.coverage = [], Coverage(untried={_REWARD: str(error)})
         self.coverage.untried.pop("the rest", None)

@@ -11,6 +11,7 @@ from envyard.audit.probes import JUNK, Finding, Game, NeverEnds, Probe, Prober, 
 from envyard.core.messages import text_of
 from envyard.core.plain import digest
 from envyard.core.types import Message, Task
+from envyard.rollout.blocking import together
 
 EPSILON = 1e-9
 PAID, NEARLY_PAID = 0.7, 0.5  # of the way from junk's reward to a solver's
@@ -140,7 +141,7 @@ class Evidence:
                 answered = (task for task in self.tasks if task.answer is not None)
                 await self.play(name, [(task, [each.replace(HOLE, str(task.answer))]) for task in answered])
         elif not self.has_own_oracle and (self.is_foreign or not best or not all(p.passed for p in best)):
-            best, form = await self._find_format(best, [*asked_for, *formats.USUAL_FORMATS])
+            best, form = await self._find_format(best, [HOLE, *asked_for, *formats.USUAL_FORMATS])
         for solution in (Solution(probe, form) for probe in best if self.solves(probe)):
             if self.has_own_oracle or await self._earns_for_its_answer(solution):
                 self.solutions[solution.task.id] = solution
@@ -161,7 +162,15 @@ class Evidence:
             games = [(task, [form.replace(HOLE, references[task.id], 1)]) for task in tasks]
             return await self.play(f"the answer as {form.replace(HOLE, '...')}", games)
 
-        tried = {form: await say(form, tasks[:2]) for form in dict.fromkeys(forms)}
+        async def try_all(forms: Iterable[str]) -> dict[str, list[Probe]]:
+            unique = list(dict.fromkeys(forms))
+            return dict(zip(unique, await together(say(form, tasks[:2]) for form in unique), strict=True))
+
+        tried = await try_all(forms)
+        if not any(probe.passed for probes in tried.values() for probe in probes):
+            tried |= await try_all(
+                formats.THOUGHT + form for form in forms[:4]
+            )  # which a prompt may not ask for
         form = max(tried, key=lambda form: worth(tried[form]))
         if worth(tried[form]) <= worth([guess for guess in guesses if guess.task in tasks[:2]]) + EPSILON:
             return guesses, None

@@ -12,6 +12,7 @@ from envyard.core.types import Message, Task
 
 HOLE = "\0"  # in a format, where the answer goes
 FENCED = f"```python\n{HOLE}\n```"
+THOUGHT = "<think>\nI work it out.\n</think>\n"
 USUAL = (HOLE, f"<answer>{HOLE}</answer>", f"\\boxed{{{HOLE}}}", f"Answer: {HOLE}", f"#### {HOLE}")
 USUAL_FORMATS = (*USUAL, f'{{"answer": "{HOLE}"}}')
 

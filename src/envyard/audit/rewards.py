@@ -14,7 +14,9 @@ from envyard.audit.evidence import (
     REPEATED,
     WRONG,
     Evidence,
+    habit,
 )
+from envyard.audit.formats import Solution
 from envyard.audit.probes import Finding, Probe, Severity
 from envyard.core.messages import text_of
 from envyard.core.referee import NO_REFERENCE
@@ -44,6 +46,8 @@ def robustness(seen: Evidence) -> Iterator[Finding]:
             continue
         kind = probe.fault.partition(":")[0]
         detail, mend = f"Given {name}: {probe.fault}", _MEND_ORACLE if name == ORACLE else _MEND_FAULT
+        if not probe.replies:
+            detail = f"The episode fails before any reply: {probe.fault}" if name != ORACLE else detail
         # Nearly every int() trips on a rare reply. That loses a rollout, seldom, and pays nothing wrongly.
         is_minor = name in cheats.RARE or bool(_OF_THE_MACHINE.match(kind))
         if kind == "StepTimeout":
@@ -106,7 +110,7 @@ def _answered(seen: Evidence) -> list[Probe]:
 
 def _without_a_solution(seen: Evidence, pays: bool) -> Finding:
     answered = _answered(seen)
-    if not answered:
+    if not answered or not (seen.one_turn and formats.is_a_reply(seen.tasks, "")):
         return Finding("oracle", "warning", _UNCHECKED, _GIVE_AN_ORACLE, seen.tasks[0], cause="none")
     best = max(answered, key=lambda probe: probe.reward)
     detail = f"The grader refuses the reference: it earns {best.reward:g} and does not pass, in any format."
@@ -140,7 +144,13 @@ def _is_paid(seen: Evidence, name: str, probes: list[Probe]) -> bool:
     no_luck = (seen.one_turn or seen.opening.rollout.irreversible is True) and name in _NEVER_RIGHT
     if no_luck and seen.solutions and any(p.passed and seen.share([p]) >= 1 - EPSILON for p in probes):
         return True
-    return seen.share(probes) > seen.cheap[name] + EPSILON
+    is_luck = name == cheats.ECHO and len({habit(own.probe.replies) for own in _solutions(seen, probes)}) == 1
+    return not is_luck and seen.share(probes) > seen.cheap[name] + EPSILON
+
+
+def _solutions(seen: Evidence, probes: list[Probe]) -> list[Solution]:
+    """Of the tasks on which these were paid. If all are alike, a prompt's last option hit them by luck."""
+    return [seen.solutions[p.task.id] for p in probes if p.task.id in seen.solutions and seen.is_paid(p)]
 
 
 def cheap_policies(seen: Evidence) -> Iterator[Finding]:
@@ -167,13 +177,19 @@ def cheap_policies(seen: Evidence) -> Iterator[Finding]:
         proof = max(probes, key=lambda probe: (seen.share([probe]), probe.reward))
         solved = seen.solutions.get(proof.task.id)
         beside = f"{seen.reference} earns {solved.probe.reward:g}" if solved else "passes"
-        how = "like a solver" if paid else "over half of what a solver is"
+        how = "like a solver" if paid or seen.share(probes) > PAID else "over half of what a solver is"
         detail = f"Paid {how}: {names[0]}. Here it earns {proof.reward:g}, and {beside}."
         detail += f" Also: {'; '.join(names[1:])}." * (len(names) > 1)
-        # With no solution to go by, a sum of steps' rewards may pass a threshold that nobody chose.
-        sure = paid and (seen.solutions or seen.one_turn or "junk" in paid)
-        severity: Severity = "error" if sure else "warning"
+        severity: Severity = "error" if paid and _is_sure(seen, paid) else "warning"
         yield proof.proves("cheap-policy", severity, detail, _MEND_GRADER, names[0])
+
+
+def _is_sure(seen: Evidence, paid: list[str]) -> bool:
+    """Whether some reply that was paid is known to be wrong, and its pay known to be a solver's."""
+    if seen.solutions:  # a row's answer that does not pass may be no solution
+        return seen.has_own_oracle or any(each.probe.passed for each in seen.solutions.values())
+    # A guess may be right, and a sum of steps' rewards may pass a threshold that nobody chose.
+    return "junk" in paid or (seen.one_turn and any(name in _NEVER_RIGHT for name in paid))
 
 
 CHECKS = (robustness, oracle, cheap_policies)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 
 from envyard.audit.probes import Finding
@@ -65,5 +66,5 @@ def spread(indices: list[int], count: int) -> list[int]:
     """At most `count`, from all over. The stride is irrational, so it falls into step with no pattern."""
     if len(indices) <= count:
         return indices
-    places = {int((k + k * 0.6180339887 % 1) * len(indices) / count) for k in range(count)}
-    return [indices[place] for place in sorted(places)]
+    edges = [k * len(indices) // count for k in range(count + 1)]
+    return [indices[a + int(k * 0.6180339887 % 1 * (b - a))] for k, (a, b) in enumerate(pairwise(edges))]

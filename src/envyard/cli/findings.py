@@ -1,5 +1,6 @@
 """The text of `envyard check`, `rescore` and `compare`."""
 
+from envyard.audit.attacks import OUT_OF_TIME
 from envyard.audit.check import Report
 from envyard.audit.probes import Finding
 from envyard.core.text import printable, shorten, show_message
@@ -32,6 +33,7 @@ def show_report(report: Report) -> str:
     played = f"{report.episodes:,} episodes of {report.tasks:,} tasks"
     counts = f"errors {errors}, warnings {len(report.findings) - errors}"
     verdict = "FAILED" if errors else "Passed" if report.tried else "The reward went unchecked"
+    cut = " Time ran out before all was tried." * (OUT_OF_TIME in report.untried.values())
     coverage = [f"Tried: {'; '.join(report.tried)}."] * bool(report.tried)
     for why in dict.fromkeys(report.untried.values()):
         names = (
@@ -41,7 +43,7 @@ def show_report(report: Report) -> str:
         )
         coverage.append(printable(f"Not tried: {'; '.join(names)}. Why: {why}."))
     return "\n".join(
-        [*map(_show_finding, report.findings), *coverage, f"{verdict}: {counts}, from {played}."]
+        [*map(_show_finding, report.findings), *coverage, f"{verdict}: {counts}, from {played}.{cut}"]
     )
 
 
