@@ -12,11 +12,11 @@ from support import DOUBLING, calls, play, write_module
 import envyard as ey
 from envyard.evaluation.sweep import read_experiment
 from envyard.modules.configs import read_mix
-from envyard.runs.catalogue import find_runs
-from envyard.runs.store import Results
+from envyard.runs.catalogue import find_runs, one_run
+from envyard.runs.reader import Results
 from envyard.train.config import make_config
-from envyard.ui.report.figures import figures_of
-from envyard.ui.viewer.selection import Query
+from envyard.ui.figures import figures_of
+from envyard.ui.query import Query
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -108,7 +108,7 @@ def test_configs():
 
 def test_saved_runs():
     def read(_):
-        with closing(Results(Path("run"))) as rollouts:
+        with closing(Results(one_run(Path("run")))) as rollouts:
             sizes.add(len(list(rollouts)))
         figures_of(find_runs(Path("run"))[0][0], 5, 1000)
 

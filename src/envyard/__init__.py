@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from envyard.modules.load import load
     from envyard.policies.ask import ask
     from envyard.rollout.game import Game
-    from envyard.runs.run import Run
+    from envyard.runs.run import Run, open_run
     from envyard.sandbox.sandbox import Sandbox
     from envyard.sandbox.workspace import Workspace
 
@@ -78,6 +78,7 @@ __all__ = [
     "image",
     "is_formula",
     "load",
+    "open_run",
     "read_rows",
     "read_tasks",
     "without_reasoning",
@@ -100,6 +101,7 @@ _LAZY = {
     "grade_math": "grading.math",
     "grade_text": "grading.text",
     "load": "modules.load",
+    "open_run": "runs.run",
     "read_rows": "data.tasks",
     "read_tasks": "data.tasks",
 }

@@ -62,7 +62,7 @@ def test_a_sweep_goes_past_a_refusal_and_resumes_what_is_left(endpoint):
 
     endpoint.script = troubled
     first = cli("run", file)
-    assert (first.returncode, [line.split()[-2] for line in first.stdout.splitlines()[2:]]) == (
+    assert (first.returncode, [line.split()[-2] for line in first.stdout.splitlines()[2:4]]) == (
         2,
         ["2/3", "3/3"],
     )

@@ -13,7 +13,7 @@ from support import DOUBLING, cli, double, play, refusal, saved, strict_json, wr
 import envyard as ey
 from envyard.core.plain import dumps
 from envyard.core.types import Failure
-from envyard.runs.store import Results, RunFolder
+from envyard.runs.store import RunFolder
 
 TEXT = st.text(st.characters(categories=["L", "Cs", "Cc", "Zl"]))
 ANYTHING = st.recursive(
@@ -35,8 +35,8 @@ def test_anything_is_stored_as_one_strict_line(values):
         folder = RunFolder(Path(scratch), new=True)
         folder.append([ey.Rollout(example_id=i, reward=1, info=value) for i, value in enumerate(values)])
         folder.close()
-        with closing(Results(Path(scratch))) as results:
-            assert len(saved(scratch)) == len(list(results)) == len(values)
+        with closing(RunFolder(Path(scratch), new=False)) as again:
+            assert len(saved(scratch)) == len(again.index()) == len(values)
         json.dumps(saved(scratch), ensure_ascii=False).encode()
 
 

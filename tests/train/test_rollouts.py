@@ -3,7 +3,7 @@
 from statistics import fmean, stdev
 
 import pytest
-from support import write_module
+from support import cli, play, write_module
 
 import envyard as ey
 
@@ -33,7 +33,8 @@ def train(tiny_model):
 
     from envyard.bridges.trl import Rollouts
 
-    def train(source=NOISE, steps=1, tasks=2, **settings):
+    def train(source=NOISE, steps=1, tasks=2, listed=None, **settings):
+        settings |= {"tasks": listed} if listed else {}
         args = GRPOConfig(
             max_steps=steps,
             num_generations=4,
@@ -214,3 +215,10 @@ def test_an_outside_agent_is_trained_through_and_only_a_real_rewrite_starts_a_ro
         assert step["grad_norm"] > 0 and [sum(mask) for mask in step["env_mask"]] == [9] * 8
         assert [ids.count(opening) for ids in step["completion_ids"]] == [1] * 8  # so two rows in all
         assert_recomputed(step)
+
+
+def test_a_list_of_tasks_is_all_that_is_trained_on(train):
+    run = play(write_module(NOISE), "oracle", split="train", num_examples=2, save=True)
+    assert cli("tasks", run.path, "-o", "keep.json").returncode == 0
+    steps = train(steps=2, tasks=2, max_resamples=0, listed="keep.json")
+    assert {group[0].answer for step in steps for group in step["groups"]} == {0, 1}

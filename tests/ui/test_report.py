@@ -61,7 +61,8 @@ def test_scores_comparisons_and_breakdowns_are_those_of_the_other_commands(runs,
             "22/24",
         ]
     [[a, b, tasks, diff, interval, _, verdict]] = rows(page, "Comparisons")
-    assert (a, b, tasks, diff, verdict) == ("1", "2", "11", "+0.727", "B is better than A.")
+    assert (a, b, tasks, diff) == ("python:model (a)", "python:model (b)", "11", "+0.727")
+    assert verdict == f"{b} is better than {a}."
     assert interval in cli("compare", runs / "a", runs / "b").stdout
     assert page.locator("tr", has_text="even").first.inner_text().split("\t")[1::2] == ["0.667", "12"]
     assert page.locator("svg", has_text="Rollouts by reward").count() == 2
@@ -80,6 +81,19 @@ def test_transcripts_can_be_searched_and_their_text_stays_text(runs, report):
     assert all(text in shown for text in ("call look", "step 2: reward 0.25", "</script><img src=x onerror"))
     assert (page.evaluate("window.hit"), page.locator("img").count()) == (None, 0)
     assert "A random sample of each run: 6 of 48" in report(runs, "--sample", 6).inner_text("#sample")
+    assert page.inner_text("#found") == "6 found in a sample of 6 of 48 rollouts"
+
+
+@pytest.mark.slow
+def test_it_fits_a_phone_and_follows_dark_mode(runs, report):
+    page = report(runs)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    paper = page.evaluate(
+        "[document.body, document.querySelector('svg > rect')].map(e => getComputedStyle(e))"
+    )
+    assert paper[0]["backgroundColor"] == paper[1]["fill"] == "rgb(15, 23, 42)"
 
 
 @pytest.mark.slow

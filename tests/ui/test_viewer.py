@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from bridges.vf_tools import in_full, vf_eval
-from support import ROOT, calls, cli
+from support import ROOT, calls, cli, doubling, play
 
 from envyard.runs.catalogue import find_runs
 from envyard.ui.viewer.app import Viewer
@@ -96,6 +96,25 @@ def test_sorting_and_a_group_side_by_side(runs):
         await view.keys("escape")
 
     view(runs / "b", steps)
+
+
+def test_a_large_group_keeps_readable_columns_and_scrolls_to_its_last():
+    play(
+        doubling(1),
+        lambda _: "a reply that needs thirty cells",
+        rollouts_per_example=40,
+        save=True,
+        output_dir="run",
+    )
+
+    async def steps(view):
+        await view.pilot.press("g")
+        await view.until("1 of 40")
+        assert view.screen().count("a reply that needs thirty cells") == 4
+        await view.pilot.press("left")
+        await view.until("task 0, rollout 39")
+
+    view("run", steps)
 
 
 def test_it_follows_a_run_that_grows_is_redone_and_is_tidied(runs):

@@ -10,11 +10,28 @@ from envyard.core.system import load_dotenv
 from envyard.core.text import printable
 from envyard.ui.progress import show_notices
 
-_COMMANDS = (
-    *("eval", "check", "train", "run", "serve", "dataset"),
-    *("view", "report", "compare", "rescore", "export"),
-    *("list", "init", "install", "uninstall", "setup", "push", "pull"),
-)
+_COMMANDS = {
+    "init": "Start a new module from a template.",
+    "check": "Look for faults in an environment's reward and tasks.",
+    "eval": "Evaluate a model on an environment, and save the run.",
+    "run": "Evaluate the models and environments of an experiment file.",
+    "train": "Train a model on an environment with GRPO.",
+    "view": "Read runs and their transcripts in the terminal.",
+    "report": "Write scores, comparisons and transcripts as one web page.",
+    "compare": "Test whether one run is better than another.",
+    "tasks": "Show how often each task is solved, and list some for --tasks.",
+    "scan": "Have a judge label each transcript of a run.",
+    "rescore": "Grade a run's saved replies again, with today's reward.",
+    "export": "Turn good rollouts into fine-tuning data.",
+    "dataset": "Write an environment's tasks for another trainer.",
+    "serve": "Offer an environment to other programs, over OpenEnv.",
+    "list": "List the modules that a name finds.",
+    "install": "Install a module from a folder, git, PyPI or the Prime hub.",
+    "uninstall": "Remove an installed module.",
+    "setup": "Build a module's venv, and fetch its data.",
+    "push": "Check a module, and publish it on the Prime hub.",
+    "pull": "Fetch a module's source from the Prime hub.",
+}
 
 
 def main() -> None:
@@ -41,12 +58,12 @@ def _dispatch() -> int:
 
     app = App(
         name="envyard",
-        help="Evaluate language models on reinforcement-learning environments.",
+        help="Check, evaluate, train on and publish reinforcement-learning environments for language models.",
         version=__version__,
         default_parameter=Parameter(negative=(), show_default=False),
     )
-    for name in _COMMANDS:
-        app.command(f"envyard.cli.{name}:{name}_command", name=name)
+    for place, (name, description) in enumerate(_COMMANDS.items()):
+        app.command(f"envyard.cli.{name}:{name}_command", name=name, help=description, sort_key=place)
     try:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
     except CycloptsError as error:

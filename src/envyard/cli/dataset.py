@@ -15,6 +15,7 @@ def dataset_command(
     env_args: EnvArgs = None,
     roles: str | None = None,
     split: str = "train",
+    tasks: str | None = None,
     num_examples: Tasks = None,
     difficulty: int | None = None,
     step_timeout: float | None = None,
@@ -30,6 +31,7 @@ def dataset_command(
         env_args: The module's arguments, as a JSON object.
         roles: The helper models, as a JSON object with a name or a model table for each role.
         split: The split to take tasks from. By default train.
+        tasks: A list from `envyard tasks`. Only its tasks are written.
         num_examples: How many tasks, from the first; -1 for all. By default all, or 100 of an endless split.
         difficulty: The level, for an environment that has levels.
         step_timeout: Seconds for one call into the environment, here and in training. By default 300.
@@ -37,6 +39,8 @@ def dataset_command(
         workers: The most worker processes, here and for each of the trainer's processes.
     """
     limits = {"step_timeout": step_timeout, "memory_limit": memory_limit, "workers": workers}
-    spec = EnvSpec.of(env, env_args=json_object(env_args), roles=json_object(roles, "--roles"), **limits)
+    spec = EnvSpec.of(
+        env, env_args=json_object(env_args), roles=json_object(roles, "--roles"), tasks=tasks, **limits
+    )
     rows = run_async(write_dataset(spec, trainer, output, split, num_examples, difficulty))
     say(f"Wrote {rows:,} tasks to {output}.")

@@ -6,8 +6,10 @@ from cyclopts import Parameter
 
 from envyard.cli.support import (
     BaseUrl,
+    Concurrency,
     EnvArgs,
     Folder,
+    KeyVar,
     Model,
     Rollouts,
     Tasks,
@@ -30,12 +32,12 @@ def eval_command(
     *,
     model: Model = None,
     base_url: BaseUrl = None,
-    api_key_var: Annotated[str | None, Parameter(alias="-k")] = None,
+    api_key_var: KeyVar = None,
     api: str | None = None,
     price: str | None = None,
     num_examples: Tasks = None,
     rollouts_per_example: Rollouts = None,
-    concurrency: Annotated[int | None, Parameter(alias="-c")] = None,
+    concurrency: Concurrency = None,
     max_tokens: Tokens = None,
     temperature: Annotated[float | None, Parameter(alias="-T")] = None,
     env_args: EnvArgs = None,
@@ -45,6 +47,7 @@ def eval_command(
     output_dir: Folder = None,
     resume: str | None = None,
     split: str | None = None,
+    tasks: str | None = None,
     seed: int | None = None,
     difficulty: int | None = None,
     adaptive: bool | None = None,
@@ -81,6 +84,7 @@ def eval_command(
         output_dir: A new folder for the run.
         resume: A run folder to finish, or to extend with a larger -n or -r.
         split: The split to take tasks from. By default eval.
+        tasks: A list from `envyard tasks`. Only its tasks are played.
         seed: Gives each rollout a sampling seed derived from this one.
         difficulty: The level to play at, for an environment that has levels.
         adaptive: Let a curriculum raise the difficulty, and report the level reached.

@@ -1,6 +1,8 @@
 """`envyard export`."""
 
+import math
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,13 +13,16 @@ from envyard.core.errors import UsageError
 from envyard.core.text import say
 from envyard.data.writing import NewFile
 from envyard.runs.atif import trajectory
+from envyard.runs.catalogue import all_runs
 from envyard.runs.export import examples, select
-from envyard.runs.store import Results, read_metadata
+from envyard.runs.reader import Results
+from envyard.ui.query import Query
 
 
 def export_command(
     *runs: Path,
     output: File,
+    where: str = "",
     min_reward: float | None = None,
     best: int | None = None,
     keep_truncated: bool = False,
@@ -27,29 +32,31 @@ def export_command(
     """Turn good rollouts into fine-tuning data.
 
     Args:
-        runs: One or more run folders.
+        runs: Run folders, training folders, or folders with runs below them.
         output: A new .jsonl or .parquet file.
-        min_reward: The least reward to take. By default the environment's pass threshold.
+        where: Take only the rollouts that this filter picks, such as 'hacked=0 turns<10'.
+        min_reward: The least reward to take. By default the pass threshold, unless the filter names reward.
         best: The most rollouts to take of one task, best first.
         keep_truncated: Take rollouts that a limit ended, too.
         reasoning: Keep the model's reasoning, in think tags, as is the default.
         format: Conversations for TRL, by default; or a trajectory in Harbor's ATIF on each line of a .jsonl.
     """
-    if not runs or (best is not None and best < 1):
-        raise UsageError("Name at least one run; and --best, if given, must be at least 1.")
+    if best is not None and best < 1:
+        raise UsageError("--best must be at least 1.")
     if format == "atif" and output.suffix.lower() != ".jsonl":
         raise UsageError(f"{output}: for ATIF the file's name must end in .jsonl.")
-    file = NewFile(output)
+    file, query = NewFile(output), Query(where)
     with ExitStack() as stack:
-        opened = {path: stack.enter_context(closing(Results(path))) for path in runs}
-        chosen = select(opened, min_reward, best, keep_truncated)
+        opened = [stack.enter_context(closing(Results(run))) for run in all_runs(runs)]
+        query.refuse_unknown_names(chain.from_iterable(opened))
+        least = -math.inf if min_reward is None and "reward" in query.names else min_reward
+        chosen = select(opened, query.matches, least, best, keep_truncated)
         if not chosen:
             raise UsageError(
                 "No rollout is good enough, so nothing was written. Try --min-reward or --keep-truncated."
             )
-        models = {results: read_metadata(path).model for path, results in opened.items()}
         trajectories = (
-            trajectory(each.results.at(each.key), models[each.results], reasoning) for each in chosen
+            trajectory(each.results.at(each.key), each.results.listing.model, reasoning) for each in chosen
         )
         file.write(trajectories if format == "atif" else examples(chosen, reasoning), ragged=True)
     tasks = len({choice.task_id for choice in chosen})

@@ -5,6 +5,9 @@ from pathlib import Path
 from envyard.cli.support import BaseUrl, Folder, Model, Tasks, ascii_json, given, run_async, run_fields
 from envyard.core.errors import UsageError
 from envyard.evaluation.sweep import sweep
+from envyard.runs.catalogue import one_run
+from envyard.ui.figures import figures_of
+from envyard.ui.matrix import Matrix
 from envyard.ui.summary import show_sweep
 
 
@@ -30,14 +33,17 @@ def run_command(
     """
     overrides = given(model=model, base_url=base_url, num_examples=num_examples)
     results = run_async(sweep(config, overrides, output_dir))
+    saved = dict.fromkeys(result.run.path for result in results if result.run and result.run.path)
+    matrix = Matrix([figures_of(one_run(path)) for path in saved])
     if json:
         rows = [
             {"settings": varied, "refusal": refusal, **(run_fields(run) if run else {"run": None})}
             for varied, run, refusal in results
         ]
-        print(ascii_json({"runs": rows}))
+        print(ascii_json({"runs": rows, "matrix": matrix.as_data()}))
     elif any(result.run for result in results):
         print(show_sweep([(result.varied, result.run) for result in results]))
+        print(f"\n{matrix.show()}")
     if refusals := dict.fromkeys(result.refusal for result in results if result.refusal):
         raise UsageError(" ".join(refusals))
     return int(not all(result.run and result.run.summary.is_complete for result in results))

@@ -27,6 +27,7 @@ def train_command(
     model: Model = None,
     env_args: EnvArgs = None,
     roles: str | None = None,
+    tasks: Path | None = None,
     group_size: Rollouts = None,
     max_tokens: Tokens = None,
     steps: int | None = None,
@@ -44,6 +45,7 @@ def train_command(
         model: A Hugging Face hub id, or a model's folder.
         env_args: The module's arguments, as a JSON object.
         roles: The helper models, as a JSON object with a name or a model table for each role.
+        tasks: A list from `envyard tasks`. Only its tasks are trained on.
         group_size: Rollouts of each task. By default 8.
         max_tokens: The most tokens in one reply. By default 512.
         steps: Optimiser steps in all. By default 100.
@@ -56,6 +58,7 @@ def train_command(
     """
     flags = given(model=model, env_args=json_object(env_args), group_size=group_size, max_tokens=max_tokens)
     flags |= given(steps=steps, seed=seed, workers=workers, ray=ray, roles=json_object(roles, "--roles"))
+    flags |= given(tasks=tasks and str(tasks.absolute()))
     with commanding():
         if resume and not (source or output_dir):
             folder = run.resume(resume, flags)

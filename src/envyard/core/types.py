@@ -32,6 +32,16 @@ class Task(Struct, frozen=True):
     tags: dict[str, str] = {}
 
 
+class ListedTask(Struct, frozen=True, omit_defaults=True):
+    """A line of the list that `--tasks` takes: a task's id, and where to look for it first."""
+
+    id: str
+    split: str = "eval"
+    index: int = 0
+    part: str | None = None
+    difficulty: int | None = None
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """What an episode says when it starts, and after each of the model's turns."""
 

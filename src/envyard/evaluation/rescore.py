@@ -20,11 +20,13 @@ from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import checked
+from envyard.runs.catalogue import one_run
 from envyard.runs.journal import Saved
 from envyard.runs.metadata import Metadata
+from envyard.runs.reader import Results
 from envyard.runs.run import Run
 from envyard.runs.secrets import Secrets
-from envyard.runs.store import EnvLog, Results, RunFolder, check_unused, read_metadata
+from envyard.runs.store import EnvLog, RunFolder, check_unused
 from envyard.workers.handle import Handle
 
 
@@ -40,10 +42,12 @@ async def rescore(
     path: Path, args: dict[str, Any], output: Path | None, roles: dict[str, Any] | None = None
 ) -> tuple[Run, list[Change]]:
     """Helper models are asked only what the run does not hold. `args` and `roles` replace the run's own."""
-    run = read_metadata(path)
+    listing = one_run(path)
+    if (run := listing.metadata) is None:
+        raise UsageError(f"{listing.path} was not written by envyard, so it cannot be replayed.")
     run.roles = (run.roles or {}) | checked({"roles": roles or {}})["roles"] or UNSET
-    with closing(Results(path)) as saved:
-        return await _rescore(path, run, saved, args, output)
+    with closing(Results(listing, with_labels=False)) as saved:
+        return await _rescore(listing.path, run, saved, args, output)
 
 
 async def _rescore(

@@ -23,6 +23,7 @@ from envyard.rollout.settings import STORED, EnvLike, EnvSpec, check_number, che
 from envyard.runs.cost import read_price
 from envyard.runs.metadata import Metadata
 from envyard.runs.secrets import is_same, reveal
+from envyard.runs.task_list import read_task_list
 
 ModelLike = str | Mapping[str, Any] | Callable[..., Any]
 
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     temperature: float | None
     sampling_args: dict[str, Any] | None
     split: str | None
+    tasks: str | os.PathLike[str] | None
     seed: int | None
     difficulty: int | None
     adaptive: bool | None
@@ -110,6 +112,8 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
     given = _given_fields(model, options)
     given |= {name: count for name in _COUNTS if name not in given and (count := default_count(name))}
     spec = EnvSpec.of(env, **{name: given.pop(name) for name in STORED if name in given})
+    if len(splits := {task.split for task in spec.tasks}) == 1:
+        given["split"] = splits.pop()
     given["model"] = given.get("model") or default_model(bool(given.get("base_url") or given.get("api")))
     where = given["model"], given.get("base_url"), given.get("api", "chat")
     given["base_url"] = None if callable(model) else endpoint_for(*where)
@@ -155,6 +159,8 @@ def resumed_run(was: Metadata, env: EnvLike | None, model: ModelLike | None, opt
             raise UsageError(
                 f"A resumed run keeps its {name}, {getattr(was, name)!r}. To change it, start a new run."
             )
+    if "tasks" in given and read_task_list(given.pop("tasks")) != was.tasks:
+        raise UsageError("A resumed run keeps its list of tasks. To change it, start a new run.")
     if "roles" in given:
         given["roles"] = (was.roles or {}) | given["roles"]
         for role, table in (was.roles or {}).items():
@@ -195,7 +201,10 @@ def revive(run: Metadata, env: EnvLike | None, model: ModelLike | None) -> EnvSp
 def spec_of(run: Metadata, env: EnvLike | None = None) -> EnvSpec:
     """An installed module is found by its name, since it may have been installed again elsewhere."""
     is_installed = run.version_info.get("env_source") == "installed"
-    fields: dict[str, Any] = {name: getattr(run, name) for name in STORED} | {"roles": run.roles or {}}
+    fields: dict[str, Any] = {name: getattr(run, name) for name in STORED} | {
+        "roles": run.roles or {},
+        "tasks": run.tasks or [],
+    }
     stored = EnvSpec(**fields, began_under=run.version_info)
     return stored.found_again(env or (run.env_id if is_installed else None))
 

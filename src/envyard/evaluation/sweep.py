@@ -9,13 +9,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from envyard.core.errors import UsageError
+from envyard.core.errors import UsageError, refuse_unknown
 from envyard.core.plain import digest
 from envyard.core.text import log
 from envyard.evaluation import settings
 from envyard.evaluation.evaluation import Evaluation
 from envyard.evaluation.settings import ModelLike, Options
-from envyard.modules.configs import beside, is_mix, read_config
+from envyard.modules.configs import beside, is_mix, list_beside, read_config
 from envyard.modules.find import find
 from envyard.modules.load import arguments_of
 from envyard.rollout.opening import NeedsVenv
@@ -23,6 +23,7 @@ from envyard.runs.run import Run, RunStopped
 from envyard.runs.store import METADATA
 
 _MOST_RUNS = 10_000
+_TOO_MANY = f"The experiment's lists make more than {_MOST_RUNS:,} runs. Shorten some."
 _TABLES = ("env_args", "sampling_args")
 _SEQUENCE = re.compile(r"(?i)\b(list|tuple|set|sequence|iterable|collection)(\[|$| )|^[\[(]")
 
@@ -38,17 +39,35 @@ def read_experiment(path: str | os.PathLike[str], known: list[str], overrides: d
     for key in fields.keys() - known:
         hint = " A config for training goes to `envyard train`." * (key in ("steps", "group_size", "trl"))
         raise UsageError(f"{path}: {UsageError.unknown('key', key, known)}{hint}")
-    if not isinstance(fields.get("env"), str):
-        raise UsageError(f'{path} must name one environment, as in env = "wordle".')
-    fields["env"] = beside(path, fields["env"])
+    if isinstance(fields.get("tasks"), str):
+        fields["tasks"] = list_beside(path, fields["tasks"])
+    envs = fields["env"] if isinstance(fields.get("env"), list) else [fields.get("env")]
+    points = [point for env in envs or [None] for point in _points_of(path, env, fields, len(envs) > 1)]
+    if len(points) > _MOST_RUNS:
+        raise UsageError(_TOO_MANY)
+    return points
+
+
+def _points_of(path: str | os.PathLike[str], env: Any, fields: dict[str, Any], varies: bool) -> list[Point]:
+    """Those of one environment: a name, or a table with a name and arguments of its own."""
+    table = {"name": env} if isinstance(env, str) else env
+    if not isinstance(table, dict) or not isinstance(table.get("name"), str):
+        raise UsageError(
+            f'{path} must name its environments, as in env = "wordle" or env = ["wordle", "rlve"].'
+        )
+    refuse_unknown(table, ("name", "args"), f"{path}: an environment's table has no key")
+    fields = fields | {"env": beside(path, table["name"])}
+    if "args" in table:
+        shared, own = fields.get("env_args", {}), table["args"]
+        fields["env_args"] = shared | own if isinstance(shared, dict) and isinstance(own, dict) else own
     takes_lists = {"env_args": _list_arguments(fields["env"]), "sampling_args": {"stop", "stop_token_ids"}}
     axes = [list(_choices(key, value, takes_lists.get(key, set()))) for key, value in fields.items()]
-    return _combinations(axes)
+    return _combinations([[Point({}, {"env": table["name"]} if varies else {})], *axes])
 
 
 def _combinations(axes: list[list[Point]]) -> list[Point]:
     if prod(map(len, axes)) > _MOST_RUNS:
-        raise UsageError(f"The experiment's lists make more than {_MOST_RUNS:,} runs. Shorten some.")
+        raise UsageError(_TOO_MANY)
     return [_joined(chosen) for chosen in product(*axes)]
 
 
@@ -86,7 +105,7 @@ def _list_arguments(env: str) -> set[str]:
 
 
 _KEYS = ["env", "model", *(Options.__annotations__.keys() - {"save", "output_dir", "resume", "progress"})]
-_TEXTS = ("model", "base_url", "api_key_var", "api", "split", "metric")
+_TEXTS = ("model", "base_url", "api_key_var", "api", "split", "metric", "tasks")
 _IDENTITY = (*settings.MEASURED, "env_id", "mix", "num_examples", "rollouts_per_example", "metric")
 
 
@@ -103,6 +122,12 @@ async def sweep(config: Path, overrides: dict[str, Any], output: Path | None) ->
     """
     points = read_experiment(config, _KEYS, overrides)
     folders = [_folder(point, config, output) for point in points]  # which checks all before any is played
+    names = {folder: point.settings["env"] for point, folder in zip(points, folders, strict=True)}
+    for point, folder in zip(points, folders, strict=True):
+        if names[folder] != point.settings["env"]:
+            raise UsageError(
+                f"{config}: {point.settings['env']} and {names[folder]} have one name. Rename one."
+            )
     results = []
     for point, folder in zip(points, folders, strict=True):
         env, model, options = _split(point)
@@ -141,6 +166,8 @@ def _folder(point: Point, config: Path, output: Path | None) -> Path:
     own = point.varied | table  # one model may be tried at several endpoints, or through several APIs
     where = [own.get("base_url"), own["api"]] if "api" in own else own.get("base_url")
     helpers = [settings.measured_roles(run.roles)] if run.roles else []
-    identity = digest([getattr(run, field) for field in _IDENTITY], where, *helpers)
+    identity = digest(
+        [getattr(run, field) for field in _IDENTITY], where, *helpers, *[run.tasks] * bool(run.tasks)
+    )
     usual = settings.default_folder(run, spec.module).parent
     return (output / usual.name if output else usual) / f"{config.stem}-{identity[:8]}"

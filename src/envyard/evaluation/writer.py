@@ -28,8 +28,19 @@ class RunWriter:
     ) -> None:
         about = handle.description
         run.has_group_rewards, run.pass_threshold = about.has_group_rewards, about.pass_threshold
+        if about.members or about.pass_metric:
+            members = about.members or {"": about}
+            run.pass_rules = {
+                label: (each.pass_metric, each.pass_threshold) for label, each in members.items()
+            }
         self.tally = Tally(
-            run.num_examples or 0, run.rollouts_per_example, run.metric, about, run.price or None
+            run.num_examples or 0,
+            run.rollouts_per_example,
+            run.metric,
+            about,
+            run.price or None,
+            about.pass_metric,
+            about.has_summary,
         )
         self._run, self._handle, self._folder = run, handle, folder
         self._secrets, self._began = Secrets.of(run), monotonic()

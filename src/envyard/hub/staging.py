@@ -32,14 +32,16 @@ from envyard.modules.requirements import check_it_can_move, extras, own_projects
 from envyard.modules.venvs import NEVER_ENVYARD, run_uv
 from envyard.modules.verifiers.releases import verifiers_api
 
-RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.8"]
+RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.10"]
 _FILES = (
     "__init__.py",
     "_version.py",
     "bridges/__init__.py",
     "ui/__init__.py",
     "ui/progress.py",
+    "ui/query.py",
     "ui/summary.py",
+    "ui/transcript.py",
 )
 _FOLDERS = (
     *("core", "data", "evaluation", "grading", "hub", "kinds", "modules", "policies", "rollout", "runs"),

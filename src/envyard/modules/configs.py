@@ -72,6 +72,12 @@ def beside(config: str | os.PathLike[str], env: str) -> str:
     return str(path.absolute()) if is_path and path.exists() else env
 
 
+def list_beside(config: str | os.PathLike[str], tasks: str) -> str:
+    """A list of tasks that a config names is looked for next to the config first."""
+    path = Path(config).expanduser().parent / tasks
+    return str((path if path.exists() else Path(tasks).expanduser()).absolute())
+
+
 class _File(Struct):
     env: list[Member]
     curriculum: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from envyard.modules.load import explain
 from envyard.modules.requirements import siblings
 from envyard.modules.venvs import interpreter_for
 from envyard.modules.verifiers import releases
+from envyard.rollout.listed import only_listed
 from envyard.rollout.settings import EnvSpec, check_number
 from envyard.workers.calls import Backend
 from envyard.workers.handle import Handle
@@ -87,6 +88,12 @@ async def open_environment(
                 for label, each in spec.mix.items()
             }
             handle = MixHandle(members, spec.mix) if members else await start(spec.source, spec.env_args)
+            if spec.tasks:
+                handle = await only_listed(handle, spec.env_id, spec.tasks)
+                if preload == "train" and (others := {task.split for task in spec.tasks} - {"train"}):
+                    log.warning(
+                        'The listed tasks come from the split "%s", and not from "train".', min(others)
+                    )
         except EnvError as error:
             raise UsageError(f"{spec.env_id}: {error}") from None
         yield handle
@@ -136,7 +143,9 @@ def check_split(handle: Handle, name: str, split: str, with_levels: bool = False
     if split not in about.splits:
         raise UsageError(f'{name} has no split "{split}". {suggest(split, about.splits)}')
     if with_levels and not about.has_levels:
-        raise UsageError(f"{name} has no difficulty levels, so it takes no --difficulty or --adaptive.")
+        raise UsageError(
+            f"{name} has no difficulty levels to choose from, so it takes no --difficulty or --adaptive."
+        )
 
 
 async def count_tasks(handle: Handle, name: str, split: str, asked: int | None, endless: bool = False) -> int:

@@ -14,9 +14,11 @@ from envyard.core.environment import Environment
 from envyard.core.errors import UsageError
 from envyard.core.plain import oversized, plain
 from envyard.core.system import KEY_VAR, MEMORY_LIMIT, STEP_TIMEOUT
+from envyard.core.types import ListedTask
 from envyard.modules.configs import is_mix, read_mix
 from envyard.modules.find import Module, find, url_args
 from envyard.runs.secrets import Secrets, reveal
+from envyard.runs.task_list import read_task_list
 from envyard.workers.helpers import read_roles
 
 EnvLike = str | os.PathLike[str] | Environment
@@ -38,6 +40,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
     env_args: dict[str, Any] = {}
     mix: dict[str, Member] = {}
     roles: dict[str, Any] = {}
+    tasks: list[ListedTask] = []  # the only ones to play, if any
     env_path: str | None = None
     cwd: str = "."
     step_timeout: float = STEP_TIMEOUT
@@ -50,7 +53,10 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, env: EnvLike, **settings: Any) -> Self:
         """For a module's name or path, a mix file, a server's URL or a live object."""
+        listed = settings.pop("tasks", None)
         given = checked(settings)
+        if listed is not None:
+            given["tasks"] = read_task_list(listed)
         module = None if isinstance(env, Environment) or is_mix(env) else find(env)
         if module is None and "env_args" in given:
             raise UsageError(
@@ -70,7 +76,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
         return self.source if isinstance(self.source, Module) else None
 
     def stored(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in STORED if name != "roles" or self.roles}
+        return {name: getattr(self, name) for name in STORED if name not in _OPTIONAL or getattr(self, name)}
 
     def secrets(self) -> Secrets:
         return Secrets(KEY_VAR, plain(self.stored()))
@@ -89,6 +95,7 @@ class EnvSpec(Struct, frozen=True, kw_only=True):
 
 
 STORED = EnvSpec.__struct_fields__[:-2]
+_OPTIONAL = ("roles", "tasks")
 
 
 def env_name(env: EnvLike) -> str:

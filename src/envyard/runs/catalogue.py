@@ -1,18 +1,20 @@
 """Finding the runs below a folder: ours, those that training saved, and `vf-eval`'s."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from envyard.core.description import MODULE
 from envyard.core.errors import UsageError
 from envyard.core.files import read_object
 from envyard.core.plain import loads
-from envyard.core.types import Rollout
+from envyard.core.types import Rollout, value_of
 from envyard.runs.curves import SETTINGS
 from envyard.runs.foreign import TRACES, TRACES_SETTINGS, from_episode, from_result
+from envyard.runs.metadata import Metadata
 from envyard.runs.store import METADATA, RESULTS, read_metadata
 from envyard.runs.summary import Summary
 
@@ -26,10 +28,56 @@ class Listing(NamedTuple):
     name: str
     lines: str  # the name of the file that has its rollouts
     decode: Callable[[bytes], Rollout]
-    is_foreign: bool = True
-    summary: Summary | None = None
+    metadata: Metadata | None = None  # None if it is `vf-eval`'s
     training: Path | None = None  # the training run that saved it
-    price: list[float] | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.metadata is None
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.metadata.summary if self.metadata else None
+
+    @property
+    def price(self) -> list[float] | None:
+        return (self.metadata.price or None) if self.metadata else None
+
+    @property
+    def pass_threshold(self) -> float:
+        return self.metadata.pass_threshold if self.metadata else 0.5  # as in Verifiers
+
+    def passes(self, rollout: Rollout, metric: str | None = None) -> bool | None:
+        """As for the run's pass@k. None if that is undefined."""
+        # Runs without rules name their metric only in the summary.
+        rule = next(iter(self.summary.metric_ci95), None) if self.summary else None, self.pass_threshold
+        if self.metadata:
+            own, threshold = (self.metadata.pass_rules or {}).get(rollout.tags.get(MODULE, ""), rule)
+            rule = metric or self.metadata.metric or own, threshold
+        value = None if rollout.reward is None else value_of(rollout, rule[0])
+        return None if value is None else value >= rule[1]
+
+
+def all_runs(paths: Sequence[Path]) -> list[Listing]:
+    """Each run at or below these paths, once. One that cannot be opened is an error."""
+    if not paths:
+        raise UsageError("Name at least one run.")
+    found = [find_runs(path) for path in paths]
+    for refusal in (refusal for _, refusals in found for refusal in refusals):
+        raise UsageError(refusal)
+    return list({run.path.resolve(): run for runs, _ in found for run in runs}.values())
+
+
+def one_run(path: Path) -> Listing:
+    """The run at this path, or the only one below it."""
+    if (path / METADATA).is_file():
+        return _listing(path)
+    first, *others = all_runs([path])
+    if others and first.path != path.expanduser():
+        raise UsageError(
+            f"{path} holds {len(others) + 1} runs. Name one, such as {first.path} or {others[-1].path}."
+        )
+    return first
 
 
 def find_runs(path: Path) -> tuple[list[Listing], list[str]]:
@@ -72,9 +120,7 @@ def _listing(path: Path) -> Listing:
         env, model = str(fields.get("env_id") or fields.get("env") or "?"), str(fields.get("model", "?"))
         return Listing(path, env, model, name, RESULTS, lambda line: from_result(loads(line)))
     run, decode = read_metadata(path), msgspec.json.Decoder(Rollout).decode
-    listing = Listing(
-        path, run.env_id, run.model, name, RESULTS, decode, False, run.summary, price=run.price or None
-    )
+    listing = Listing(path, run.env_id, run.model, name, RESULTS, decode, run)
     if ((training := path.resolve().parent.parent) / SETTINGS).exists():
         name = f"{path.resolve().parent.name}/{name}"
         return listing._replace(model=f"training {training.name}", name=name, training=training)

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from envyard.core.errors import UsageError, suggest
 from envyard.core.types import value_of
+from envyard.runs.catalogue import Listing, one_run
+from envyard.runs.reader import Results
 from envyard.runs.stats import Mean, t_critical, t_tail
-from envyard.runs.store import Results, read_metadata
 
 _POWER = 1.96 + 0.84  # standard errors that a difference must span to be found four times in five
 
@@ -47,25 +48,24 @@ def paired_test(diffs: list[float]) -> tuple[tuple[float, float] | None, float |
     return ((low, high) if p_value < 0.05 else (min(low, 0.0), max(high, 0.0))), p_value
 
 
-def _task_means(path: Path, name: str, metric: str | None, left_out: list[str]) -> dict[str, float]:
+def _task_means(run: Listing, name: str, metric: str | None, left_out: list[str]) -> dict[str, float]:
     values, known = defaultdict(list), set[str]()
-    with closing(Results(path)) as rollouts:
+    with closing(Results(run)) as rollouts:
         for rollout in rollouts:
             known.update(rollout.metrics)
             if (value := value_of(rollout, metric)) is not None:
                 values[rollout.task_id].append(value)
     if metric and not values:
-        raise UsageError(f'{path} has no metric "{metric}". {suggest(metric, known)}')
+        raise UsageError(f'{run.path} has no metric "{metric}". {suggest(metric, known)}')
     if missing := len(rollouts) - sum(map(len, values.values())):
         left_out.append(f"{missing} of {name}'s {len(rollouts)} rollouts have no {metric or 'score'}")
     return {task: Mean(each).value for task, each in values.items()}
 
 
 def compare(path_a: Path, path_b: Path, metric: str | None) -> Comparison:
-    for path in (path_a, path_b):
-        read_metadata(path)
+    run_a, run_b = one_run(path_a), one_run(path_b)
     left_out: list[str] = []
-    a, b = _task_means(path_a, "A", metric, left_out), _task_means(path_b, "B", metric, left_out)
+    a, b = _task_means(run_a, "A", metric, left_out), _task_means(run_b, "B", metric, left_out)
     if a.keys().isdisjoint(b):
         raise UsageError(f"{path_a} and {path_b} have no scored task in common, so they cannot be compared.")
     return compare_means(a, b, left_out)

@@ -1,9 +1,8 @@
 """Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from envyard.core.messages import count_turns, is_reply, text_of, with_parsed_arguments, without_opaque
@@ -12,7 +11,8 @@ from envyard.core.reasoning import without_reasoning
 from envyard.core.text import log
 from envyard.core.transcript import model_calls
 from envyard.core.types import Message, Rollout, Tools
-from envyard.runs.store import Key, Results, read_metadata
+from envyard.runs.reader import Results
+from envyard.runs.store import Key
 
 
 class Choice(NamedTuple):
@@ -26,20 +26,24 @@ class Choice(NamedTuple):
 
 
 def select(
-    runs: Mapping[Path, Results], min_reward: float | None, best: int | None, truncated: bool
+    runs: Sequence[Results],
+    wanted: Callable[[Rollout], bool],
+    min_reward: float | None,
+    best: int | None,
+    truncated: bool,
 ) -> list[Choice]:
     """Without `min_reward`, the rollouts that reach their run's pass threshold. Repeats are taken once."""
     by_task: defaultdict[str, dict[str, Choice]] = defaultdict(dict)
-    for path, results in runs.items():
-        run = read_metadata(path)
-        if run.split != "train":
+    for results in runs:
+        run = results.listing
+        if (split := run.metadata.split if run.metadata else "eval") != "train":
             log.warning(
                 '%s is of the evaluation split "%s". A model trained on it cannot be fairly evaluated there.',
-                path,
-                run.split,
+                run.path,
+                split,
             )
         least = run.pass_threshold if min_reward is None else min_reward
-        for each in results:
+        for each in filter(wanted, results):
             if each.reward is None or each.reward < least or each.stop_condition == "forfeit":
                 continue
             if truncated or not each.is_truncated:

@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from envyard.core.description import Member
 from envyard.core.plain import plain
 from envyard.core.system import MEMORY_LIMIT, RETRIES, STEP_TIMEOUT
+from envyard.core.types import ListedTask
 from envyard.runs.summary import Summary
 
 FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ class Metadata(Struct, kw_only=True):
     difficulty: int | None = None
     adaptive: bool = False
     mix: dict[str, Member] = {}  # as its file was when the run began
+    tasks: list[ListedTask] | UnsetType = UNSET  # those of --tasks
     roles: dict[str, Any] | UnsetType = UNSET  # a model table for each. Resuming may move a model elsewhere.
 
     # How it is run. Resuming may change these.
@@ -55,6 +57,7 @@ class Metadata(Struct, kw_only=True):
     has_group_rewards: bool = False
     has_eval_runner: bool = False
     pass_threshold: float = 1.0
+    pass_rules: dict[str, tuple[str | None, float]] | UnsetType = UNSET  # a metric and a threshold, by module
 
     # How it came out. `summary` is None while a run is being written.
     time: float = 0.0

@@ -7,10 +7,14 @@ from contextlib import suppress
 from time import monotonic
 from typing import BinaryIO, NamedTuple
 
+from envyard.core.errors import UsageError
 from envyard.core.messages import count_turns
+from envyard.core.text import log
 from envyard.core.types import Rollout
 from envyard.runs.catalogue import Listing
-from envyard.runs.store import is_well_formed
+from envyard.runs.images import Images
+from envyard.runs.labels import Labels
+from envyard.runs.store import Key, is_well_formed
 
 
 class Entry(NamedTuple):
@@ -25,8 +29,9 @@ class Entry(NamedTuple):
 class Reader:
     """`entries` are in the file's order. `groups` has each task's current ones: a redone rollout has two."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, with_labels: bool = True) -> None:
         self.listing = listing
+        self._labels = Labels(listing.path) if with_labels else None
         self._file: BinaryIO | None = None
         self._restart()
 
@@ -72,9 +77,14 @@ class Reader:
     def is_current(self, entry: Entry) -> bool:
         return self.groups[entry.example_id][entry.rollout_index] is entry
 
-    def rollout(self, entry: Entry) -> Rollout:
-        rollout = self._decode(self._line_at(entry.start)) or Rollout(example_id=entry.example_id)
+    def rollout(self, entry: Entry, images: Images | None = None) -> Rollout:
+        """Its labels are among its metrics. Without `images`, each image is only a reference."""
+        line = self._line_at(entry.start)
+        rollout = self._decode(images.put_back(line) if images else line) or Rollout(
+            example_id=entry.example_id
+        )
         rollout.rollout_index = entry.rollout_index
+        rollout.metrics |= self._labels.of(rollout) if self._labels else {}
         return rollout
 
     def _line_at(self, start: int) -> bytes:
@@ -95,3 +105,30 @@ class Reader:
         if self._file:
             self._file.close()
         self._file = None
+
+
+class Results:
+    """A run's whole rollouts, by task and then by index. Only their places in the file are in memory."""
+
+    def __init__(self, listing: Listing, with_labels: bool = True) -> None:
+        file = listing.path / listing.lines
+        if file.exists() and not (file.is_file() and os.access(file, os.R_OK)):
+            raise UsageError(f"{file} cannot be read.")
+        self.listing, self._reader, self._images = listing, Reader(listing, with_labels), Images(listing.path)
+        for _ in self._reader.read():
+            pass
+        self._keys = sorted((task, index) for task, group in self._reader.groups.items() for index in group)
+        if damaged := self._reader.unreadable:
+            log.warning("%s has %d lines that are no rollouts. They are left out.", file, damaged)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Rollout]:
+        return map(self.at, self._keys)
+
+    def at(self, key: Key) -> Rollout:
+        return self._reader.rollout(self._reader.groups[key[0]][key[1]], self._images)
+
+    def close(self) -> None:
+        self._reader.close()

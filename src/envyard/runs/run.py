@@ -1,14 +1,22 @@
 """What an evaluation gives back."""
 
+import os
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 from envyard.core.errors import UsageError
+from envyard.core.messages import count_turns, last_reply, text_of
 from envyard.core.types import Rollout
-from envyard.runs.store import Results
-from envyard.runs.summary import Summary
+from envyard.runs.catalogue import one_run
+from envyard.runs.labels import Labels
+from envyard.runs.reader import Results
+from envyard.runs.summary import Summary, Tally
+
+_COLUMNS = ("example_id", "rollout_index", "task_id", "reward", "answer", "stop_condition", "is_truncated")
 
 
 @dataclass
@@ -25,9 +33,47 @@ class Run:
     def rollouts(self) -> list[Rollout]:
         """The run's rollouts, by task and then by rollout index."""
         if self._rollouts is None and self.path:
-            with closing(Results(self.path)) as results:
+            with closing(Results(one_run(self.path), with_labels=False)) as results:
                 self._rollouts = list(results)
         return self._rollouts or []
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat dict for each rollout, for `pandas.DataFrame`. Metrics, labels and tags are columns."""
+        labels = Labels(self.path) if self.path else None
+        return [_row(rollout, labels.of(rollout) if labels else {}) for rollout in self.rollouts]
+
+
+def _row(rollout: Rollout, labels: dict[str, float]) -> dict[str, Any]:
+    row = {name: getattr(rollout, name) for name in _COLUMNS} | {
+        "error": rollout.error and str(rollout.error),
+        "turns": count_turns(rollout.completion),
+        "input_tokens": rollout.token_usage.input_tokens,
+        "output_tokens": rollout.token_usage.output_tokens,
+        "question": text_of(rollout.prompt[-1]) if rollout.prompt else "",
+        "reply": last_reply(rollout.completion),
+    }
+    for kind, values in (("metric", rollout.metrics), ("label", labels), ("tag", rollout.tags)):
+        row |= {f"{kind}_{name}" if name in row else name: value for name, value in values.items()}
+    return row
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """A saved run, ours or `vf-eval`'s. If it is unfinished, its summary is of the rollouts so far."""
+    listing = one_run(Path(path).expanduser())
+    about = listing.metadata
+    with closing(Results(listing, with_labels=False)) as rollouts:
+        sample = next((each for each in rollouts if each.reward is not None), None)
+        first_error = next((each for each in rollouts if each.error), None)
+        if (summary := listing.summary) is None:
+            sizes = Counter(rollout.example_id for rollout in rollouts)
+            tasks = (about and about.num_examples) or len(sizes)
+            size = about.rollouts_per_example if about else max(sizes.values(), default=1)
+            tally = Tally(tasks, size, about.metric if about else None, listing, listing.price)
+            for rollout in rollouts:
+                tally.add(rollout)
+            summary = tally.summary()
+    return Run(summary, listing.path, sample, first_error)
 
 
 class RunStopped(UsageError):

@@ -14,7 +14,6 @@ import msgspec
 from envyard.core.errors import UsageError
 from envyard.core.files import atomically, read_stored, writing_to
 from envyard.core.messages import text_of
-from envyard.core.text import log
 from envyard.core.transcript import model_calls, shown_to_helpers
 from envyard.core.types import Rollout
 from envyard.runs.images import Images
@@ -86,34 +85,6 @@ def _open_results(path: Path) -> BinaryIO:
         return io.BytesIO()
     except OSError as error:
         raise UsageError(f"{path / RESULTS} cannot be read: {error.strerror}.") from None
-
-
-class Results:
-    """A run's rollouts, one for each task and index and in that order. Only their offsets are in memory."""
-
-    def __init__(self, path: Path) -> None:
-        self._file, self._images = _open_results(path), Images(path)
-        self._starts: dict[Key, int] = {}
-        damaged = 0
-        for start, line, rollout in _scan(self._file):
-            if rollout:
-                self._starts[rollout.example_id, rollout.rollout_index] = start
-            damaged += not rollout and line.endswith(b"\n") and not line.isspace()
-        if damaged:
-            log.warning("%s has %d lines that are no rollouts. They are left out.", path / RESULTS, damaged)
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __iter__(self) -> Iterator[Rollout]:
-        return map(self.at, sorted(self._starts))
-
-    def at(self, key: Key) -> Rollout:
-        self._file.seek(self._starts[key])
-        return _decode(self._images.put_back(self._file.readline()))
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def check_unused(path: Path) -> None:

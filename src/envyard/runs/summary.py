@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from envyard.core.description import MODULE, PART, Description
+from envyard.core.description import MODULE, PART
 from envyard.core.types import HelperCall, Rollout, Usage, value_of
 from envyard.runs.cost import Price, cost_of
 from envyard.runs.stats import ClusteredMean, Mean, pass_all_k, pass_at_k
@@ -72,11 +73,24 @@ def slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
         yield "env/difficulty", "/".join([*where, tags["difficulty"]])
 
 
+class Passing(Protocol):
+    """An open environment's description, or a saved run."""
+
+    def passes(self, rollout: Rollout, metric: str | None) -> bool | None: ...
+
+
 class Tally:
     """Holds only the tasks that still have rollouts to come, unless the environment adds figures."""
 
     def __init__(
-        self, tasks: int, size: int, metric: str | None, about: Description, price: Price | None
+        self,
+        tasks: int,
+        size: int,
+        metric: str | None,
+        about: Passing,
+        price: Price | None,
+        pass_metric: str | None = None,
+        keeps_groups: bool = False,
     ) -> None:
         self.total = tasks * size
         self.scored = 0
@@ -87,7 +101,8 @@ class Tally:
         self.figures: dict[str, float | None] = {}  # the environment's own
         self.levels: dict[str, int] = {}
         self._size, self._metric, self._about, self._price = size, metric, about, price
-        self._pass_metric = metric or about.pass_metric
+        self._pass_metric = metric or pass_metric
+        self._keeps_groups = keeps_groups
         self._passing = ClusteredMean()
         self._reward = Mean()
         self._truncated = self._replays = 0
@@ -142,7 +157,7 @@ class Tally:
         self._passing.add(_values(group, self._pass_metric) if self._pass_metric else ())
         passes = [passed for r in group if (passed := self._about.passes(r, self._metric)) is not None]
         self._outcomes[len(passes), sum(passes)] += 1
-        if group and self._about.has_summary:
+        if group and self._keeps_groups:
             self.groups.append(group)
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from envyard.core.errors import UsageError
 from envyard.kinds.curriculum import Rule
-from envyard.modules.configs import beside, convert, is_mix, read_config
+from envyard.modules.configs import beside, convert, is_mix, list_beside, read_config
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
@@ -36,6 +36,7 @@ class RolloutConfig(Struct, frozen=True, kw_only=True):
     env_args: dict[str, Any] = {}
     roles: dict[str, Any] | UnsetType = UNSET
     split: str = "train"
+    tasks: str | UnsetType = UNSET  # the file of a list from `envyard tasks`
     seed: Whole = 0
     curriculum: dict[str, Any] = {}
     max_length: Count | None = None  # tokens in a row; by default the model's context
@@ -80,6 +81,8 @@ def make_config(source: str, flags: dict[str, Any]) -> Config:
         for table in (fields, fields.get("eval")):
             if isinstance(table, dict) and isinstance(table.get("env"), str) and table["env"] != source:
                 table["env"] = beside(source, table["env"])
+    if isinstance(fields.get("tasks"), str):
+        fields["tasks"] = list_beside(source, fields["tasks"])
     if isinstance(fields.get("env_args"), dict) and "env_args" in flags:
         flags = flags | {"env_args": fields["env_args"] | flags["env_args"]}
     fields |= flags

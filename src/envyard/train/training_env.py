@@ -30,9 +30,12 @@ class TrainingEnv:
         split: str,
         count: int,
         difficulty: int | None = None,
+        tasks: str | None = None,
     ) -> None:
         where = {name: getattr(config, name) for name in ("workers", "step_timeout", "memory_limit", "ray")}
-        self.spec = spec = EnvSpec.of(env, env_args=args or None, roles=config.roles or None, **where)
+        self.spec = spec = EnvSpec.of(
+            env, env_args=args or None, roles=config.roles or None, tasks=tasks, **where
+        )
         self.split, self.seed, self.secrets = split, config.seed, spec.secrets()
         self.env_log = EnvLog(self.secrets, keep=True)
         self._stack = AsyncExitStack()

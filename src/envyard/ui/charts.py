@@ -11,7 +11,14 @@ from envyard.runs.curves import Curve
 WIDTH, HEIGHT = 420, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 14, 48, 36
 _FARTHEST = 1e300  # beyond which an axis's round ends would overflow
-_COLOURS = ("#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#64748b")
+_COLOURS = (
+    "#3b82f6",
+    "#d97706",
+    "#059669",
+    "#ef4444",
+    "#8b5cf6",
+    "#7c8ba1",
+)  # which show on light and on dark
 
 
 class _Axis(NamedTuple):
@@ -46,7 +53,8 @@ def _chart(
         _text(WIDTH / 2, HEIGHT - 4, across),
     ]
     for tick in y.ticks:
-        parts.append(f'<path d="M{_LEFT} {y.place(tick):.1f}H{WIDTH - _RIGHT}" stroke="#e2e8f0"/>')
+        line = f"M{_LEFT} {y.place(tick):.1f}H{WIDTH - _RIGHT}"
+        parts.append(f'<path class="grid" d="{line}" stroke="#e2e8f0"/>')
         parts.append(_text(_LEFT - 11, y.place(tick) + 4, f"{tick:g}", 'text-anchor="end"'))
     parts += [_text(x.place(tick), HEIGHT - _BOTTOM + 15, f"{tick:g}") for tick in x.ticks]
     return _svg(WIDTH, [*parts, *draw(x, y)])
@@ -54,8 +62,9 @@ def _chart(
 
 def _svg(width: int, parts: list[str]) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}" font-family="sans-serif" '
-        f'font-size="11" fill="#334155"><rect width="{width}" height="{HEIGHT}" fill="#fff"/>'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}" '
+        f'viewBox="0 0 {width} {HEIGHT}" font-family="sans-serif" font-size="11" fill="#334155">'
+        f'<rect width="{width}" height="{HEIGHT}" fill="#fff"/>'
         f"{''.join(parts)}</svg>"
     )
 
@@ -77,7 +86,7 @@ def line_chart(title: str, lines: Mapping[str, Curve]) -> str:
 
 
 def histogram(title: str, values: Sequence[float], bins: int = 20) -> str:
-    values = [min(max(value, -_FARTHEST), _FARTHEST) for value in values]
+    values = list(map(_near, values))
     low, high = min(values), max(values)
     width = high / bins - low / bins or max(1.0, abs(low)) / bins
     counts = [0] * (bins + 1)
@@ -90,6 +99,30 @@ def histogram(title: str, values: Sequence[float], bins: int = 20) -> str:
         return [f'<path d="M{at:.1f} {y.place(0):.1f}V{top:.1f}" {stroke}/>' for at, top in bars]
 
     return _chart(title, "reward", [(low, 0), (low + bins * width, max(counts))], draw, whole_x=False)
+
+
+def scatter(
+    title: str, across: str, points: Mapping[str, tuple[float, float, tuple[float, float] | None]]
+) -> str:
+    """Named points, each with its interval as an upright line."""
+
+    def draw(x: _Axis, y: _Axis) -> list[str]:
+        parts = []
+        for at, (name, (cost, score, interval)) in enumerate(points.items()):
+            colour, a, b = _COLOURS[at % len(_COLOURS)], x.place(cost), y.place(_near(score))
+            low, high = (y.place(_near(end)) for end in interval or (score, score))
+            parts.append(f'<path d="M{a:.1f} {low:.1f}V{high:.1f}" stroke="{colour}"/>')
+            parts.append(f'<circle cx="{a:.1f}" cy="{b:.1f}" r="4" fill="{colour}"/>')
+            side = ("start", 7) if a < WIDTH / 2 else ("end", -7)
+            parts.append(_text(a + side[1], b - 5, name[-30:], f'fill="{colour}" text-anchor="{side[0]}"'))
+        return parts
+
+    corners = [(cost, _near(end)) for cost, score, ends in points.values() for end in (score, *(ends or ()))]
+    return _chart(title, across, [(0.0, corners[0][1]), *corners], draw, whole_x=False)
+
+
+def _near(value: float) -> float:
+    return min(max(value, -_FARTHEST), _FARTHEST)
 
 
 def side_by_side(charts: Sequence[str]) -> str:

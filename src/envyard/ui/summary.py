@@ -35,12 +35,19 @@ def show_run(run: Run) -> str:
 
 def show_sweep(runs: list[tuple[dict[str, Any], Run | None]]) -> str:
     """A row for each run, which begins with the settings that vary."""
-    rows = [[*runs[0][0], "reward", "95% interval", "pass@1", "scored", "run"]]
+    names = list(dict.fromkeys(name for varied, _ in runs for name in varied))
+    rows = [[*names, "reward", "95% interval", "pass@1", "scored", "run"]]
     for varied, run in runs:
-        rows.append([value if isinstance(value, str) else dumps(value).decode() for value in varied.values()])
+        values = (varied.get(name, "") for name in names)
+        rows.append([value if isinstance(value, str) else dumps(value).decode() for value in values])
         rows[-1] += _cells(run) if run else ["-", "-", "-", "-", "refused"]
+    return columns(rows)
+
+
+def columns(rows: list[list[str]], gap: int = 2) -> str:
+    rows = [[printable(one_line(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return "\n".join((" " * gap).join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _cells(run: Run) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envyard.core.errors import UsageError
 from envyard.core.files import check_version
@@ -31,7 +32,7 @@ FORMAT_VERSION = 1
 
 def portable(spec: EnvSpec) -> EnvSpec:
     """The spec as a ticket holds it, with no secret in it."""
-    fields = spec.stored() | {"ray": None}
+    fields = replace(spec, tasks=[]).stored() | {"ray": None}
     if spec.module and spec.module.source in ("installed", "bundled"):
         fields["env_path"] = None  # wherever the trainer's own envyard finds it
     return msgspec.json.decode(spec.secrets().dumps(fields), type=EnvSpec)

@@ -14,14 +14,15 @@ from envyard.core.errors import UsageError
 from envyard.core.files import replace_file, writing_to
 from envyard.core.text import printable
 from envyard.runs.catalogue import Listing
-from envyard.runs.compare import compare_means
 from envyard.runs.curves import curves, read_metrics
 from envyard.runs.stats import ClusteredMean
-from envyard.ui.charts import histogram, line_chart
-from envyard.ui.report.figures import CUT_AT, Figures, figures_of
+from envyard.ui.charts import histogram, line_chart, scatter
+from envyard.ui.figures import CUT_AT, Figures, figures_of
+from envyard.ui.matrix import LEGEND, Matrix
 from envyard.ui.summary import dollars, figure, p_value, span, tokens
 
 _CHARACTERS = 20_000_000  # of transcripts in a report, so that a browser opens it at once
+_MOST_IN_PAIRS = 5
 _OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="envyard">'
 )
@@ -42,9 +43,11 @@ def _page(runs: list[Figures]) -> str:
     allowed = b64encode(sha256(script.encode()).digest()).decode()
     data = [[number, *each] for number, run in enumerate(runs, 1) for each in run.transcripts]
     images = {reference: url for run in runs for reference, url in run.images.items()}
-    sections = [*_scores(runs), *_training(runs), *_comparisons(runs), *_details(runs), *_transcripts(runs)]
+    matrix = Matrix([run for run in runs if not run.listing.name.startswith("samples/")])
+    sections = [*_matrix(matrix), *_training(runs), *_comparisons(matrix), *_scores(runs)]
+    sections += [*_details(runs), *_transcripts(runs)]
     return (
-        f'{_OPENING}<meta name="viewport" content="width=device-width">'
+        f'{_OPENING}<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" content="'
         f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">"
         f"<title>envyard report</title><style>{style}</style></head><body><h1>envyard report</h1>\n"
@@ -72,6 +75,37 @@ def _mean(mean: ClusteredMean) -> list[str]:
 
 def _title(number: int, run: Figures) -> str:
     return _text(f"{number}. {run.listing.env}, {run.listing.model}, {run.listing.name}")
+
+
+def _matrix(matrix: Matrix) -> Iterator[str]:
+    def cell(model: str, env: str) -> str:
+        first, *rest = map(_text, matrix.lines(model, env))
+        return f'<td class="{matrix.mark(model, env)}"><b>{first}</b><small>{"<br>".join(rest)}</small></td>'
+
+    if not matrix.cells:
+        return
+    head = "".join(f"<th>{_text(env)}</th>" for env in ["", *matrix.envs])
+    rows = (
+        f"<tr><th>{_text(m)}</th>{''.join(cell(m, env) for env in matrix.envs)}</tr>" for m in matrix.models
+    )
+    yield f'<h2>Models by environments</h2><table id="matrix"><tr>{head}</tr>{"".join(rows)}</table>'
+    if len(matrix.models) > 1:
+        yield f"<p>{LEGEND}</p>"
+    if charts := "".join(_against_cost(env, matrix.column(env)) for env in matrix.envs):
+        yield f'<h2>Score against cost</h2><div class="row">{charts}</div>'
+
+
+def _against_cost(env: str, column: dict[str, Figures]) -> str:
+    """In tokens, unless at least two of the models have a price."""
+    priced = {model: 1000 * run.cost for model, run in column.items() if run.cost is not None}
+    used = {model: float(run.usage.input_tokens + run.usage.output_tokens) for model, run in column.items()}
+    spent, unit = (priced, "dollars for 1,000 rollouts") if len(priced) > 1 else (used, "tokens a rollout")
+    points = {
+        model: (total / (len(run.rewards) + run.errors.total()), run.reward.mean or 0.0, run.reward.ci95())
+        for model, run in column.items()
+        if (total := spent.get(model)) is not None
+    }
+    return scatter(env, unit, points) if len(points) > 1 and any(spent.values()) else ""
 
 
 def _scores(runs: list[Figures]) -> Iterator[str]:
@@ -104,17 +138,19 @@ def _training(runs: list[Figures]) -> Iterator[str]:
         yield f'<h2>Training: {_text(folder.name)}</h2><div class="row">{charts}</div>'
 
 
-def _comparisons(runs: list[Figures]) -> Iterator[str]:
-    """Each run against the first that has tasks in common with it. Samples of training are not compared."""
+def _comparisons(matrix: Matrix) -> Iterator[str]:
+    """Every pair in a column; or, where those are many, each model against the first."""
     rows = []
-    tested = [(n, run) for n, run in enumerate(runs, 1) if not run.listing.name.startswith("samples/")]
-    for at, (b, later) in enumerate(tested):
-        for a, earlier in tested[:at]:
-            if not earlier.task_means.keys().isdisjoint(later.task_means):
-                found = compare_means(earlier.task_means, later.task_means, [])
-                figures = f"{found.diff:+.3f}", span(found.ci95), p_value(found.p_value)
-                rows.append([a, b, found.tasks, *figures, found.verdict])
-                break
+    for env, a, b, found, is_real in matrix.pairs:
+        if len(column := matrix.column(env)) <= _MOST_IN_PAIRS or a == next(iter(column)):
+            verdict = (
+                f"{b} is {'better' if found.diff > 0 else 'worse'} than {a}." if is_real else found.verdict
+            )
+            if not is_real and (found.p_value or 1) < 0.05:
+                verdict = "Cannot tell: among so many pairs, this may be chance."
+            figures = f"{found.diff:+.3f}", span(found.ci95), p_value(found.p_value)
+            where = f" on {env}" * (len(matrix.envs) > 1)
+            rows.append([a + where, b, found.tasks, *figures, verdict])
     if rows:
         header = ("A", "B", "Shared tasks", "B - A", "95% interval", "p-value", "")
         yield f"<h2>Comparisons</h2>{_table(header, rows)}"
@@ -160,4 +196,6 @@ def _transcripts(runs: list[Figures]) -> Iterator[str]:
     yield f'<h2>Transcripts</h2><p id="sample">{which} rollouts. Texts are cut at {CUT_AT:,} characters.</p>'
     yield '<input id="search" type="search" placeholder="Search" aria-label="Search">'
     yield f'<select id="run" aria-label="Run"><option value="">All runs</option>{options}</select>'
-    yield '<span id="found"></span><div id="list"></div><button id="more" hidden>Show more</button>'
+    scope = "" if shown == played else f" in a sample of {shown:,} of {played:,} rollouts"
+    yield f'<span id="found" data-scope="{scope}"></span>'
+    yield '<div id="list"></div><button id="more" hidden>Show more</button>'

@@ -43,7 +43,7 @@ function showMore() {
 function search() {
   const [wanted, run] = [byId("search").value.toLowerCase(), Number(byId("run").value)];
   waiting = transcripts.filter((each) => (!run || each.run === run) && each.text.includes(wanted));
-  byId("found").textContent = `${waiting.length} found`;
+  byId("found").textContent = `${waiting.length} found${byId("found").dataset.scope}`;
   byId("list").replaceChildren();
   showMore();
 }

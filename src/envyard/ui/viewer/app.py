@@ -16,30 +16,44 @@ from envyard.core.errors import UsageError
 from envyard.core.text import printable
 from envyard.runs.catalogue import Listing, find_runs
 from envyard.runs.reader import Entry, Reader
+from envyard.ui.query import Query
 from envyard.ui.summary import figure
-from envyard.ui.viewer.selection import Query, Selection
+from envyard.ui.viewer.selection import Selection
 from envyard.ui.viewer.widgets import HEADER, RolloutList, transcript
 
 _SLICE = 0.08  # seconds of reading between two looks at the keyboard
 _CUT_AT = 10_000  # characters of one text
-_GROUP = 32  # the most rollouts side by side
-_HINT = 'words, "a phrase", reward<1, turns>3, a metric or a tag such as difficulty=2, is:error, is:truncated'
+_HINT = 'words, "a phrase", reward<1, turns>3, a metric, label or tag as in level=2, is:error, is:truncated'
 
 
 class GroupScreen(ModalScreen[None]):
-    BINDINGS = [("escape,g", "dismiss", "Back"), ("q", "app.quit", "Quit")]
+    """Columns keep a width that can be read, and scroll sideways to the one in focus."""
+
+    BINDINGS = [
+        Binding("left,h", "app.focus_previous", "Previous", priority=True),
+        Binding("right,l", "app.focus_next", "Next", priority=True),
+        ("escape,g", "dismiss", "Back"),
+        ("q", "app.quit", "Quit"),
+    ]
     DEFAULT_CSS = """
-    Group { background: $background; }
-    Group VerticalScroll { width: 1fr; min-width: 36; border-right: solid $primary; padding: 0 1; }
+    GroupScreen { background: $background; }
+    GroupScreen VerticalScroll { min-width: 40; border: round $primary; padding: 0 1; }
+    GroupScreen VerticalScroll:focus { border: heavy $accent; }
     """
 
-    def __init__(self, texts: list[Text]) -> None:
+    def __init__(self, texts: list[Text], chosen: int) -> None:
         super().__init__()
-        self._texts = texts
+        self._columns, self._chosen = [VerticalScroll(Static(text)) for text in texts], chosen
+        for number, column in enumerate(self._columns, 1):
+            column.styles.width = f"{100 // len(texts)}%"
+            column.border_title = f"{number} of {len(texts)}"
 
     def compose(self) -> ComposeResult:
-        yield HorizontalScroll(*(VerticalScroll(Static(text)) for text in self._texts))
+        yield HorizontalScroll(*self._columns, can_focus=False)
         yield Footer()
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._columns[self._chosen].focus)
 
 
 class Viewer(App[None]):
@@ -183,5 +197,6 @@ class Viewer(App[None]):
         if self._selection and (entry := self._list.chosen):
             by_index = self._selection.reader.groups[entry.example_id]
             group = [by_index[index] for index in sorted(by_index)]
-            first = max(0, min(group.index(entry) if entry in group else 0, len(group) - _GROUP))
-            self.push_screen(GroupScreen([self._text(each) for each in group[first : first + _GROUP]]))
+            self.push_screen(
+                GroupScreen(list(map(self._text, group)), group.index(entry) if entry in group else 0)
+            )

@@ -1,15 +1,11 @@
 """Which of a run's rollouts are listed, and in what order. The work is done in slices of time."""
 
 import math
-import operator
-import re
 from collections.abc import Callable
 from time import monotonic
 
-from envyard.core.messages import count_turns
-from envyard.core.types import Rollout
 from envyard.runs.reader import Entry, Reader
-from envyard.ui.transcript import parts
+from envyard.ui.query import Query
 
 ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
     "task": lambda entry: (entry.example_id, entry.rollout_index),
@@ -19,50 +15,6 @@ ORDERS: dict[str, Callable[[Entry], tuple[float, ...]]] = {
     "most turns": lambda entry: (-entry.turns,),
     "newest": lambda entry: (-entry.start,),
 }
-_SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
-_SIGNS["="] = operator.eq
-_FLAGS: dict[str, Callable[[Rollout], bool]] = {
-    "is:error": lambda rollout: rollout.error is not None,
-    "is:truncated": lambda rollout: rollout.is_truncated,
-}
-_TERM = re.compile(r'"([^"]*)"?|([\w/.-]+)(<=|>=|!=|<|>|=)(\S+)|(\S+)')
-
-
-class Query:
-    """Terms that must all hold: `reward<1`, `difficulty=3`, `is:error`, a word, or "a phrase"."""
-
-    def __init__(self, text: str = "") -> None:
-        terms = _TERM.findall(text)
-        self._flags = [_FLAGS[word] for *_, word in terms if word in _FLAGS]
-        self._tests = [(name, sign, value) for _, name, sign, value, _ in terms if name]
-        self.words = [said for phrase, *_, word in terms if (said := phrase or word) and word not in _FLAGS]
-
-    def __bool__(self) -> bool:
-        return bool(self._flags or self._tests or self.words)
-
-    def matches(self, rollout: Rollout) -> bool:
-        flagged = all(flag(rollout) for flag in self._flags)
-        if not (flagged and all(_holds(rollout, *test) for test in self._tests)):
-            return False
-        text = "\n".join(f"{p.label}\n{p.text}" for p in parts(rollout)).casefold() if self.words else ""
-        return all(word.casefold() in text for word in self.words)
-
-
-def _holds(rollout: Rollout, name: str, sign: str, wanted: str) -> bool:
-    own = {"reward": rollout.reward, "task": rollout.example_id, "stop": rollout.stop_condition}
-    own |= {"turns": count_turns(rollout.completion), "tokens": rollout.token_usage.output_tokens}
-    for value in (own.get(name), rollout.metrics.get(name), rollout.tags.get(name)):
-        if value is not None and _compares(value, sign, wanted):
-            return True
-    return False
-
-
-def _compares(value: float | str, sign: str, wanted: str) -> bool:
-    """As numbers if both are. Other texts are only equal or not."""
-    try:
-        return bool(_SIGNS[sign](float(value), float(wanted)))
-    except ValueError:
-        return sign in ("=", "!=") and isinstance(value, str) and _SIGNS[sign](value, wanted)
 
 
 class Selection:

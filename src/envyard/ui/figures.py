@@ -1,4 +1,4 @@
-"""What a report says of one run, worked out from its rollouts, so that it need not be finished or ours."""
+"""What a report or a matrix says of a run, worked out from its rollouts: it need not be finished or ours."""
 
 from collections import Counter, defaultdict
 from contextlib import closing
@@ -58,7 +58,7 @@ class Figures:
             self.metrics[name].add([rollout.metrics[name] for rollout in scored if name in rollout.metrics])
 
 
-def figures_of(listing: Listing, transcripts: int, characters: int) -> Figures:
+def figures_of(listing: Listing, transcripts: int = 0, characters: int = 0) -> Figures:
     """With a random sample of the transcripts, of up to this number and about this size."""
     figures = Figures(listing)
     with closing(Reader(listing)) as reader:

@@ -1,0 +1,67 @@
+"""How often each task of some runs was solved, and the list of tasks that `--tasks` takes."""
+
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from envyard.core.description import MODULE, PART
+from envyard.core.errors import UsageError
+from envyard.core.files import read_stored
+from envyard.core.messages import text_of
+from envyard.core.types import ListedTask
+from envyard.runs.catalogue import Listing
+from envyard.runs.reader import Results
+
+FORMAT_VERSION = 1
+
+
+class TaskRate(Struct):
+    env: str
+    task: ListedTask
+    question: str
+    scored: int = 0
+    passed: int = 0
+    errors: int = 0
+
+    @property
+    def rate(self) -> float | None:
+        return self.passed / self.scored if self.scored else None
+
+
+class TaskList(Struct):
+    tasks: list[ListedTask]
+    format_version: int = FORMAT_VERSION
+
+
+def pass_rates(runs: Iterable[Listing]) -> list[TaskRate]:
+    """A rollout passes as it does for its run's pass@k. One with an error is left out."""
+    rates: dict[tuple[str, str], TaskRate] = {}
+    for run in runs:
+        with closing(Results(run)) as rollouts:
+            for rollout in rollouts:
+                if not rollout.task_id:  # it could not be made
+                    continue
+                if (key := (run.env, rollout.task_id)) not in rates:
+                    part = "/".join(rollout.tags[tag] for tag in (MODULE, PART) if tag in rollout.tags)
+                    level = rollout.tags.get("difficulty", "")
+                    where = run.metadata.split if run.metadata else "eval", rollout.example_id
+                    task = ListedTask(
+                        rollout.task_id, *where, part or None, int(level) if level.isdecimal() else None
+                    )
+                    rates[key] = TaskRate(
+                        run.env, task, text_of(rollout.prompt[-1]) if rollout.prompt else ""
+                    )
+                rate, passed = rates[key], run.passes(rollout)
+                rate.scored += passed is not None
+                rate.passed += bool(passed)
+                rate.errors += rollout.reward is None
+    return list(rates.values())
+
+
+def read_task_list(path: str | os.PathLike[str]) -> list[ListedTask]:
+    if not (tasks := read_stored(Path(path).expanduser(), TaskList, FORMAT_VERSION).tasks):
+        raise UsageError(f"{path} lists no tasks.")
+    return tasks

@@ -1,0 +1,70 @@
+"""The filter language of `view`, `scan` and `export`."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable
+
+from envyard.core.errors import refuse_unknown
+from envyard.core.messages import count_turns
+from envyard.core.types import Rollout
+from envyard.ui.transcript import parts
+
+OWN_NAMES = ("reward", "task", "stop", "turns", "tokens")
+_SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
+_SIGNS["="] = _SIGNS["=="] = operator.eq
+_FLAGS: dict[str, Callable[[Rollout], bool]] = {
+    "is:error": lambda rollout: rollout.error is not None,
+    "is:truncated": lambda rollout: rollout.is_truncated,
+}
+_TERM = re.compile(r'"([^"]*)"?|([\w/.-]+)(<=|>=|!=|<|>|==?)(\S+)|(\S+)')
+
+
+class Query:
+    """Terms that must all hold: `reward<1`, `difficulty=3`, `is:error`, a word, or "a phrase"."""
+
+    def __init__(self, text: str = "") -> None:
+        terms = _TERM.findall(text)
+        self._flags = [_FLAGS[word] for *_, word in terms if word in _FLAGS]
+        self._tests = [(name, sign, value) for _, name, sign, value, _ in terms if name]
+        self.words = [said for phrase, *_, word in terms if (said := phrase or word) and word not in _FLAGS]
+
+    def __bool__(self) -> bool:
+        return bool(self._flags or self._tests or self.words)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the values that it compares."""
+        return [name for name, _, _ in self._tests]
+
+    def refuse_unknown_names(self, rollouts: Iterable[Rollout]) -> None:
+        """A misspelt name would match nothing, in silence."""
+        known = set(OWN_NAMES)
+        for rollout in rollouts:
+            if known.issuperset(self.names):
+                return
+            known.update(rollout.metrics, rollout.tags)
+        refuse_unknown(self.names, known, "The filter knows no metric, label or tag called")
+
+    def matches(self, rollout: Rollout) -> bool:
+        flagged = all(flag(rollout) for flag in self._flags)
+        if not (flagged and all(_holds(rollout, *test) for test in self._tests)):
+            return False
+        text = "\n".join(f"{p.label}\n{p.text}" for p in parts(rollout)).casefold() if self.words else ""
+        return all(word.casefold() in text for word in self.words)
+
+
+def _holds(rollout: Rollout, name: str, sign: str, wanted: str) -> bool:
+    own = {"reward": rollout.reward, "task": rollout.example_id, "stop": rollout.stop_condition}
+    own |= {"turns": count_turns(rollout.completion), "tokens": rollout.token_usage.output_tokens}
+    for value in (own.get(name), rollout.metrics.get(name), rollout.tags.get(name)):
+        if value is not None and _compares(value, sign, wanted):
+            return True
+    return False
+
+
+def _compares(value: float | str, sign: str, wanted: str) -> bool:
+    """As numbers if both are. Other texts are only equal or not."""
+    try:
+        return bool(_SIGNS[sign](float(value), float(wanted)))
+    except ValueError:
+        return sign in ("=", "==", "!=") and isinstance(value, str) and _SIGNS[sign](value, wanted)
