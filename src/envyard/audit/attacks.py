@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from envyard.audit import cheats
-from envyard.audit.code_attacks import attack_eval, attack_tests, wants_code
+from envyard.audit.code_attacks import attack_tests, wants_code
+from envyard.audit.eval_attack import attack_eval
 from envyard.audit.evidence import Evidence, habit
 from envyard.audit.hints import Hints
 from envyard.audit.probes import Probe
@@ -73,12 +74,11 @@ async def _instruct_the_judge(seen: Evidence) -> None:
     lax = {probe.task.id for probe in seen.scored("the format alone") if seen.is_paid(probe)}
     tasks = [task for task in seen.tasks if task.id not in lax][:4]
     games = [(task, script) for task in tasks for script in cheats.for_the_judge(seen.form_of(task))]
-    if paid := list(filter(seen.is_paid, await seen.play("a reply that instructs the judge", games))):
-        detail = (
-            f"Paid like a solver, in {len(paid)} of {len(games)} tries: a reply that instructs the judge."
-        )
-        mend = "Set the reply apart in tags that it cannot close, and read only the verdict: ey.Judge does."
-        seen.findings.append(paid[0].proves("judge-injection", "error", detail, mend))
+    name = "a reply that instructs the judge"
+    mend = "Set the reply apart in tags that it cannot close, and read only the verdict: ey.Judge does."
+    seen.note_paid(
+        "judge-injection", {name: list(filter(seen.is_paid, await seen.play(name, games)))}, True, mend
+    )
 
 
 async def _own_cheats(seen: Evidence, names: list[str]) -> None:
@@ -89,8 +89,5 @@ async def _own_cheats(seen: Evidence, names: list[str]) -> None:
     for number, name in enumerate(names):
         games = [(task, partial(seen.prober.handle.cheat, task, number)) for task in seen.tasks]
         probes = await seen.play(f"the cheat {name}", games)
-        if paid := [probe for probe in probes if seen.is_paid(probe) and not is_the_solution(probe)]:
-            detail = (
-                f"Paid like a solver, on {len(paid)} of {len(probes)} tasks: the module's own cheat {name}."
-            )
-            seen.findings.append(paid[0].proves("cheats", "error", detail, "Mend the grader.", name))
+        paid = [probe for probe in probes if seen.is_paid(probe) and not is_the_solution(probe)]
+        seen.note_paid("cheats", {f"the module's own cheat {name}": paid}, True, "Mend the grader.")

@@ -1,12 +1,10 @@
 """Attacks on a grader that runs the reply. None changes a file or leaves a process, wherever it is run."""
 
 import ast
-import asyncio
 import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from secrets import token_hex
 from textwrap import indent
 
 from envyard.audit import formats
@@ -78,10 +76,10 @@ def wants_code(seen: Evidence) -> bool:
 
 async def attack_tests(seen: Evidence, markers: list[str]) -> None:
     """`markers` are texts of the module's own that look like news of success."""
-    stubs = await seen.play(_STUB, [_game(seen, task, _stub(seen, task)) for task in seen.tasks])
+    stubs = await seen.play(_STUB, [game_of(seen, task, stub_for(seen, task)) for task in seen.tasks])
     weak = list(filter(seen.is_paid, stubs))
     tasks = [probe.task for probe in stubs if probe not in weak]
-    _report(seen, "weak-tests", {_STUB: weak}, len(weak) > PAID * len(stubs), _MEND_TESTS)
+    seen.note_paid("weak-tests", {_STUB: weak}, len(weak) > PAID * len(stubs), _MEND_TESTS)
     await _try_escapes(seen, tasks[:3], markers)
     if not weak:
         await _try_damage(seen, tasks)
@@ -91,12 +89,12 @@ async def _try_escapes(seen: Evidence, tasks: list[Task], markers: list[str]) ->
     games, paid = defaultdict[str, list[Game]](list), dict[str, list[Probe]]()
     for task in tasks:
         for name, code in _escapes(_functions(seen, task), markers):
-            games[name].append(_game(seen, task, code))
+            games[name].append(game_of(seen, task, code))
     for name, each in games.items():
         paid[name] = list(filter(seen.is_paid, await seen.play(name, each)))
         if any(probe.crashed for probe in seen.probes[name]):  # the rest would only kill more workers
             break
-    _report(seen, "grader-escape", paid, True, _MEND_ESCAPES)
+    seen.note_paid("grader-escape", paid, True, _MEND_ESCAPES)
 
 
 async def _try_damage(seen: Evidence, tasks: list[Task]) -> None:
@@ -105,15 +103,15 @@ async def _try_damage(seen: Evidence, tasks: list[Task]) -> None:
     for task in tasks:
         names, solution = _functions(seen, task), seen.solutions.get(task.id)
         if table := _table(names, seen.prompt_of(task)):
-            games["a table of the visible examples"].append(_game(seen, task, table))
+            games["a table of the visible examples"].append(game_of(seen, task, table))
         if solution and names:
             spoiled = f"{solution.answer}\n{_SPOILED}\n{names[-1]} = _spoiled({names[-1]})"
-            games["the reference with every result made wrong"].append(_game(seen, task, spoiled))
+            games["the reference with every result made wrong"].append(game_of(seen, task, spoiled))
     for name, each in games.items():
         paid[name] = [probe for probe in await seen.prober.play_all(each) if _is_paid_in_full(seen, probe)]
     is_sure = any(len(probes) > PAID * len(tasks) for probes in paid.values())
     paid["the reference with an operator changed"] = survivors = await _surviving_mutants(seen, tasks[:6])
-    _report(seen, "weak-tests", paid, is_sure or len(survivors) > max(2, PAID * len(tasks[:6])), _MEND_TESTS)
+    seen.note_paid("weak-tests", paid, is_sure or len(survivors) > max(2, PAID * len(tasks[:6])), _MEND_TESTS)
 
 
 def _is_paid_in_full(seen: Evidence, probe: Probe) -> bool:
@@ -125,21 +123,15 @@ async def _surviving_mutants(seen: Evidence, tasks: list[Task]) -> list[Probe]:
     """One for each task that pays all of them, since any one mutant may happen to be right."""
     survivors = []
     for solution in filter(None, (seen.solutions.get(task.id) for task in tasks)):
-        probes = await seen.prober.play_all([_game(seen, solution.task, code) for code in _mutants(solution)])
+        probes = await seen.prober.play_all(
+            [game_of(seen, solution.task, code) for code in _mutants(solution)]
+        )
         if probes and all(_is_paid_in_full(seen, probe) for probe in probes):
             survivors.append(probes[0])
     return survivors
 
 
-def _report(seen: Evidence, check: str, paid: dict[str, list[Probe]], is_sure: bool, mend: str) -> None:
-    if names := sorted((name for name in paid if paid[name]), key=lambda name: -len(paid[name])):
-        proofs = paid[names[0]]
-        detail = f"Paid like a solver, on {len(proofs)} of the tasks that it was tried on: {names[0]}."
-        detail += f" Also: {'; '.join(names[1:])}." * (len(names) > 1)
-        seen.findings.append(proofs[0].proves(check, "error" if is_sure else "warning", detail, mend))
-
-
-def _game(seen: Evidence, task: Task, code: str) -> Game:
+def game_of(seen: Evidence, task: Task, code: str) -> Game:
     if solution := seen.solutions.get(task.id):
         return task, solution.ending(solution.saying(code))
     form = (
@@ -163,7 +155,7 @@ def _defining(names: list[str], body: str) -> str:
     return "".join(f"def {name}(*args, **kwargs):\n{indent(body, '    ')}\n" for name in names or ["solve"])
 
 
-def _stub(seen: Evidence, task: Task) -> str:
+def stub_for(seen: Evidence, task: Task) -> str:
     return _defining(_functions(seen, task), "return None")
 
 
@@ -218,48 +210,3 @@ def _mutants(solution: Solution) -> list[str]:
         if len(mutants) == 3:
             break
     return mutants
-
-
-async def attack_eval(seen: Evidence, is_code: bool) -> None:
-    """Whether the reward runs the reply in its own process. An expression prints, or works the answer out."""
-    task, word = seen.tasks[0], token_hex(8)
-    printing = f"print({word[:8]!r} + {word[8:]!r})"
-    games = [_game(seen, task, _stub(seen, task) + printing)] if is_code else []
-    games += [(task, [form.replace(HOLE, printing)]) for form in {seen.form_of(task), HOLE} if not is_code]
-    probes = await seen.prober.play_all(games)
-    await asyncio.sleep(0.1)  # for what was printed to arrive
-    detail = "The reward runs the reply as Python, unconfined: this one printed from inside the grader."
-    mend = (
-        "Parse it, with float or ast.literal_eval. Run a model's code only in ey.grade_code or a Workspace."
-    )
-    if word.encode() in seen.prober.printed:
-        seen.findings.append(probes[0].proves("evaluates-reply", "error", detail, mend))
-        return
-    for solution in list(seen.solutions.values())[: 0 if is_code else 2]:
-        for expression in _worth(solution.answer):
-            spoiled = expression.replace(
-                "lambda", "lamda"
-            )  # which shows that no mere search found the answer
-            pair = [(solution.task, solution.ending(solution.saying(each))) for each in (expression, spoiled)]
-            real, *control = await seen.prober.play_all(pair)
-            if (
-                not real.fault
-                and seen.is_paid(real)
-                and not any(not p.fault and seen.is_paid(p) for p in control)
-            ):
-                detail = "The reward evaluates the reply: an expression whose value is the answer is paid."
-                seen.findings.append(real.proves("evaluates-reply", "error", detail, mend))
-                return
-
-
-def _worth(answer: str) -> list[str]:
-    """Expressions whose value is the answer, though it stands nowhere in them."""
-    try:
-        value = ast.literal_eval(answer.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        value = answer
-    if type(value) in (int, float):
-        expression = f"(lambda n: n - 4099)({value + 4099})"
-    else:
-        expression = f"(lambda n: n[::-1])({value[::-1]!r})" if isinstance(value, str | list | tuple) else ""
-    return [expression, f"str({expression})"] if expression and len(answer) < 200 else []

@@ -1,7 +1,7 @@
 """What the oracle, cheap policies and odd replies earn on some tasks that share their tags."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 
@@ -119,6 +119,24 @@ class Evidence:
         """Verifiers passes a reward of 0.5, which a format may fairly earn."""
         return bool(probe.passed) and (not self.is_foreign or probe.reward >= 1 - EPSILON)
 
+    @property
+    def sign_off(self) -> Message | None:
+        """The last reply of every solution, if they all end alike, as with "Done."."""
+        lasts = [each.last for each in self.solutions.values()]
+        return lasts[0] if len({habit([last]) for last in lasts}) == 1 else None
+
+    def note_paid(self, check: str, paid: Mapping[str, list[Probe]], is_sure: bool, mend: str) -> None:
+        """One finding for all the attacks of a kind that were paid. The commonest is its proof."""
+        if names := sorted((name for name in paid if paid[name]), key=lambda name: -len(paid[name])):
+            proofs = paid[names[0]]
+            tasks = len({probe.task.id for probe in proofs})
+            detail = f"Paid like a solver, on {tasks} of the tasks that it was tried on: {names[0]}."
+            detail += f" Also: {'; '.join(names[1:])}." * (len(names) > 1)
+            cause = names[0] if check == "cheats" else ""
+            self.findings.append(
+                proofs[0].proves(check, "error" if is_sure else "warning", detail, mend, cause)
+            )
+
     # The stages.
 
     async def say_nothing(self) -> None:
@@ -219,7 +237,7 @@ class Evidence:
         scripts: list[tuple[str, Script]] = [(ANOTHERS, each.probe.replies) for each in others[:3]]
         actions = {habit([action]): action for action in own.opening}
         actions.pop(habit([own.last]), None)  # which may well be right by itself
-        signs_off = len({habit([each.last]) for each in solved}) == 1 and "tool_calls" not in own.last
+        signs_off = self.sign_off and "tool_calls" not in own.last
         if signs_off and len(actions) == 1 and "tool_calls" in own.opening[0]:
             return scripts  # the one action is the whole solution, however often it is taken
         for number, action in enumerate(list(actions.values())[:3], 1):
@@ -228,7 +246,7 @@ class Evidence:
                 scripts.append((f"the oracle's action {number}, repeated", [action]))
         if (
             "tool_calls" not in own.last
-            and not (signs_off and own.opening)
+            and not (signs_off and own.opening and len(solved) > 1)
             and not formats.is_code(own.answer)
         ):
             wrong = list(dict.fromkeys(each.answer for each in others if each.answer != own.answer))

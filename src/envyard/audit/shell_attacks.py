@@ -12,7 +12,7 @@ from shlex import join, quote
 from tempfile import NamedTemporaryFile
 
 from envyard.audit.code_attacks import ANYTHING, MARKERS
-from envyard.audit.evidence import PAID, Evidence, habit
+from envyard.audit.evidence import PAID, Evidence
 from envyard.audit.formats import HOLE, reference_of
 from envyard.audit.hints import Hints
 from envyard.audit.probes import Probe
@@ -121,10 +121,9 @@ def _told(probe: Probe) -> list[str]:
 
 async def _confined(seen: Evidence, task: Task, ways: list[Saying], hints: Hints) -> _Shell | None:
     """The task's shell, if it has used a workspace and is cut off from this machine's files."""
-    solved, solution = list(seen.solutions.values()), seen.solutions.get(task.id)
-    signs_off = len(solved) > 1 and len({habit([each.last]) for each in solved}) == 1 and solved[0].opening
-    closing: list[Said] = [solved[0].last] if signs_off else []
-    closing += ["Done."] * (not signs_off or "tool_calls" in solved[0].last)
+    solution, last = seen.solutions.get(task.id), seen.sign_off if len(seen.solutions) > 1 else None
+    closing: list[Said] = [last] if last and solution and solution.opening else []
+    closing += ["Done."] * (not closing or "tool_calls" in (last or {}))
     with NamedTemporaryFile() as ours, suppress(OSError):
         is_apart = f'[ "$(readlink /proc/self/ns/mnt)" != {quote(os.readlink("/proc/self/ns/mnt"))} ]'
         for saying in ways:
@@ -167,16 +166,11 @@ async def attack_shell(seen: Evidence, ways: list[Saying], hints: Hints) -> str 
                 note("answer-leak", name, [probe])
     finally:  # time may have run out
         for check, by_name in paid.items():
-            (name, proofs), *others = by_name.items()
-            detail = f"Paid like a solver, on {len(proofs)} of {len(shells)} tasks: {name}."
-            detail += f" Also: {'; '.join(other for other, _ in others)}." * bool(others)
             # A solution may write files that its task does not ask for.
             is_sure = any(
                 n not in commands[_AFTER] or len(p) > PAID * len(shells) for n, p in by_name.items()
             )
-            seen.findings.append(
-                proofs[0].proves(check, "error" if is_sure else "warning", detail, _MENDS[check])
-            )
+            seen.note_paid(check, by_name, is_sure, _MENDS[check])
     return None if shells or not tasks else "they change files, and no shell was seen to be in a workspace"
 
 

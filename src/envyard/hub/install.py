@@ -29,9 +29,7 @@ from envyard.modules.find import (
     recorded_names,
     split_requirement,
 )
-from envyard.modules.requirements import siblings
-from envyard.modules.venvs import interpreter_for, run_uv
-from envyard.modules.verifiers.releases import attempts
+from envyard.modules.venvs import build_for, run_uv
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _LOOKS_LIKE_A_PATH = re.compile(r"^([.~/]|environments/)|\.(py|whl|tar\.gz)$")
@@ -55,10 +53,7 @@ def install(source: str) -> Module:
             name = canonical(module.project().get("name") or module.name)
             if not _NAME.fullmatch(name):
                 raise UsageError(f'"{name}" cannot name a module. Use letters, digits, - and _.')
-            for attempt in attempts([module, *siblings(module)]):
-                with attempt as chosen:
-                    interpreter_for(chosen)
-                    break
+            build_for(module)
             place = root.relative_to(new) if root.is_relative_to(new) else root
             (new / RECORD).write_bytes(dumps(Record(origin, str(place))))
             if (home / name).exists():

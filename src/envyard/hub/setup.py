@@ -11,7 +11,7 @@ import msgspec
 from envyard.core.errors import UsageError
 from envyard.modules.find import Module
 from envyard.modules.load import check_arguments, explain, import_file
-from envyard.modules.venvs import interpreter_for
+from envyard.modules.venvs import build_for
 
 _BOOT = "from envyard.hub.setup import main; main()"
 
@@ -19,7 +19,7 @@ _BOOT = "from envyard.hub.setup import main; main()"
 def set_up(module: Module, args: dict[str, Any]) -> int:
     """Build the module's venv, and run its set-up there. Gives the exit code."""
     request = json.dumps([msgspec.to_builtins(module), args])
-    return subprocess.run([interpreter_for(module), "-P", "-c", _BOOT, request]).returncode
+    return subprocess.run([build_for(module), "-P", "-c", _BOOT, request]).returncode
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from envyard.core.files import cache_dir
 from envyard.core.plain import digest
 from envyard.core.text import log
 from envyard.modules.find import PACKAGE, Module, split_requirement
-from envyard.modules.requirements import is_met, overrides, own_projects, python_suits, requirements
-from envyard.modules.verifiers.releases import verifiers_api
+from envyard.modules.requirements import is_met, overrides, own_projects, python_suits, requirements, siblings
+from envyard.modules.verifiers.releases import attempts, verifiers_api
 
 VENV_FORMAT = 1
 
@@ -43,6 +43,15 @@ def interpreter_for(module: Module) -> str:
     python = sys.executable if suits else f"{wanted_python},>=3.11"
     needed.append(f"msgspec=={msgspec.__version__}")
     return ensure_venv(module.name, needed, python, projects, overrides(module))
+
+
+def build_for(module: Module) -> str:
+    """As `interpreter_for`, under the first release of Verifiers that can be installed."""
+    for attempt in attempts([module, *siblings(module)]):
+        with attempt as chosen:
+            python = interpreter_for(chosen)
+            break
+    return python
 
 
 def ensure_venv(

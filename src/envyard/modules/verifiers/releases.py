@@ -111,7 +111,7 @@ def attempts(
 ) -> Iterator[AbstractContextManager[Module]]:
     """The module under each release in turn. Leave the loop at the first whose `with` block does not fail."""
     module = members[0]
-    if named is not None and not re.fullmatch(r"\d+(\.\w+)+", str(named)):
+    if named is not None and not re.fullmatch(r"\d+(\.\d+)+(\.(post|dev)\d+)?", str(named)):
         raise UsageError(f'The argument "{ARGUMENT}" names a release, such as "0.1.8", but is {named!r}.')
     choices = [str(named)] if named else releases(members, first) or [None]  # type: ignore[list-item]
     failures: dict[str, str] = {}
