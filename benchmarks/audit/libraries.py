@@ -23,7 +23,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for suite, arguments in SUITES.items():
         began = time.monotonic()
-        command = [sys.executable, "-m", "envyard", "check", *arguments, "--json"]
+        command = [sys.executable, "-m", "envyard", "check", *arguments, "--json", "--max-seconds=3600"]
         said = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
         (folder / f"{suite}.json").write_bytes(said)
         report, kinds = json.loads(said), defaultdict(set)

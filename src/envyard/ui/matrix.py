@@ -60,7 +60,7 @@ class Matrix:
 
     def mark(self, model: str, env: str) -> str:
         column = self.column(env)
-        if model not in column or len(column) < 2:
+        if model not in column or len({run.reward.mean for run in column.values()}) < 2:
             return ""
         best = max(column, key=lambda name: column[name].reward.mean or 0.0)
         if column[model].reward.mean == column[best].reward.mean:
