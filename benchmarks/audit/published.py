@@ -18,6 +18,8 @@ from benchmarks.common import machine, table
 from benchmarks.published.choice import Published, chosen, stay_on_this_machine
 
 LABELS = tomllib.loads(Path(__file__).with_name("labels.toml").read_text("utf-8"))
+OF_FILES = ("packaging", "duplicates", "overlap", "answer-in-prompt")  # mostly of the stand-in rows
+UNCHECKED = "There is no reference reply"  # which claims no fault
 
 
 def report_on(module: Published) -> dict[str, Any] | None:
@@ -40,7 +42,7 @@ def main() -> None:
     rows = []
     for name, report in reports.items():
         for finding in report["findings"]:
-            if finding["check"] not in ("packaging", "duplicates", "overlap", "answer-in-prompt"):
+            if finding["check"] not in OF_FILES and not finding["detail"].startswith(UNCHECKED):
                 is_true, why = LABELS.get(name, {}).get(
                     finding["check"], ("no label", finding["detail"][:200])
                 )

@@ -64,7 +64,7 @@ def check_version(what: object, found: object, known: int) -> None:
         raise UsageError(f"{what} was not written by envyard: it has no format_version.")
     if found != known:
         raise UsageError(
-            f"{what} has format version {found}, and this envyard reads {known}. Upgrade envyard."
+            f"{what} has format version {found!r}, and this envyard reads {known}. Upgrade envyard."
         )
 
 
