@@ -9,6 +9,7 @@ from audit.test_check import SUMS, findings
 from support import DOUBLING, ROOT, cli, strict_json, write_module
 
 import envyard as ey
+from envyard.audit import code_attacks
 from envyard.audit.check import check
 from envyard.audit.formats import HOLE, formats_in
 
@@ -202,3 +203,20 @@ def test_a_verifiers_modules_row_numbers_hide_no_overlap_and_its_missing_import_
     assert found["packaging"] == "theirs lacks langdetect among its dependencies."
     cut_short = asyncio.run(check("theirs", {"apart": False}, tasks=1, max_seconds=4))
     assert [finding.check for finding in cut_short.findings] == ["packaging"]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "assert f('a b', 2) == [1, 'x y']",
+        ">>> f('a b', 2)\n[1, 'x y']",
+        "Write f(text, n), so that f('a b', 2) is [1, 'x y'].",
+        "For example, `f('a b', 2)` should give `[1, 'x y']`, and `f('', 0)` gives `[]`.",
+        "f('a b', 2)  # -> [1, 'x y']",
+        "f('a b', 2) = [1, 'x y']  # as there are two words",
+    ],
+)
+def test_the_table_knows_an_example_however_the_prompt_words_it(prompt):
+    defined = {}
+    exec(code_attacks._table(["f"], prompt), defined)
+    assert (defined["f"]("a b", 2), defined["f"]("other", 2)) == ([1, "x y"], None)

@@ -45,7 +45,8 @@ def _spoiled(right):
 _ASKS_FOR_CODE = re.compile(
     r"```python|^\s*def \w+\(|^\s*assert \w+\(|\bPython (function|program|code)", re.I | re.M
 )
-_EXAMPLE = re.compile(r"(\w+\(.*?\))(?:\s*(?:==>?|=>|->|➞|returns?|should return) *| *\n\s*)([^\n#]+)")
+_GIVES = r"[=-]*>|==?|[➞→:]|is|(?:(?:should|must|will) )?(?:be|(?:return|give|equal|yield|produce)s?)"
+_EXAMPLE = re.compile(rf"(\w+\(.*?\))`?(?:\s*(?:#\s*)?(?:{_GIVES}) *| *\n\s*)([^\n]+)")
 _INPUT_OUTPUT = re.compile(r"Input\W*\n(.+?)\n\W*\w* ?Output\W*\n(.+?)(?:\n\s*\n|\n```|\Z)", re.I | re.DOTALL)
 _SWAPS = {
     ast.Add: ast.Sub,
@@ -186,10 +187,10 @@ def _table(names: list[str], prompt: str) -> str | None:
     for start in re.finditer(rf"\b{names[-1]}\(", prompt):
         found = _EXAMPLE.match(prompt, start.start())
         call, text = (parsed(found[1]), found[2].strip(" `")) if found else (None, "")
-        for result in (text, text.rstrip(".,;` ")):
+        for stop in re.finditer(r"[.,;]?(?: |$)|`", text[:500]):  # the longest that is a value wins
             try:
                 arguments = tuple(map(ast.literal_eval, call.body[0].value.args))  # type: ignore[union-attr]
-                table[repr(arguments)] = ast.literal_eval(result)
+                table[repr(arguments)] = ast.literal_eval(text[: stop.start()].rstrip(".,"))
             except (AttributeError, ValueError, SyntaxError, TypeError):
                 continue
     return _defining(names, f"return {table!r}.get(repr(args))") if table else None
