@@ -253,7 +253,8 @@ asyncio.run(main())
 def test_calls_avoid_an_actor_from_the_first_send_that_fails(cluster):
     """Ray tells the sender and the listener of a loss in either order. Here the listener hears last."""
     done = cluster.run([sys.executable, "-c", SLOW_TO_HEAR, ADDRESS, write_module(DOUBLING)])
-    assert (done.returncode, done.stdout) == (0, "{4}\n"), done.stderr
+    # Ray prints there too, whenever it notices that a node of an earlier test has died.
+    assert done.returncode == 0 and "{4}" in done.stdout.splitlines(), done.stderr
 
 
 NOT_RAY = """
