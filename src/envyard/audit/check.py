@@ -116,6 +116,7 @@ class _Audit:
         self._began, self._seconds = monotonic(), seconds
         self.coverage = Coverage()
         self.findings: defaultdict[str | None, list[Finding]] = defaultdict(list)  # by part
+        self._samples: list[TaskSample] = []
         self._seen: list[tuple[TaskSample, Evidence]] = []
         self._groups = self._finished = 0
 
@@ -138,18 +139,17 @@ class _Audit:
     async def show_progress(self) -> None:
         while True:
             await asyncio.sleep(_PROGRESS_EVERY)
-            done = (
-                f"{self._finished} of {self._groups} groups of tasks" if self._groups else "reading the tasks"
-            )
-            log.info(
-                "%s, %s episodes, at most %.0f s left", done, f"{self._here.episodes:,}", max(0, self._left())
-            )
+            if self._groups:
+                done = f"{self._finished} of {self._groups} groups of tasks, {self._here.episodes:,} episodes"
+            else:
+                done = f"{sum(len(sample.tasks) for sample in self._samples):,} tasks read"
+            log.info("%s, at most %.0f s left", done, max(0, self._left()))
 
     async def read(self, name: str, split: str) -> list[TaskSample]:
         """Read tasks from every part, and make the checks that need no episode."""
         handle, has_time = self._here.handle, self._within(0.15)
         try:
-            samples = [
+            samples = self._samples = [
                 TaskSample(part, split, await handle.size(split, part)) for part in handle.description.parts
             ]
         except EnvError as error:
