@@ -341,13 +341,15 @@ def test_appworlds_limits_are_arguments(strict):
 def test_code_that_ignores_the_time_limit_or_ends_the_shell_fails_even_after_solving(strict):
     endings = [
         "sum(range(10**12))",
-        "while True:\n    try: apis.supervisor.show_profile()\n    except BaseException: pass",
+        "while True:\n        try: apis.supervisor.show_profile()\n        except BaseException: pass",
         "__import__('os')._exit(0)",
         "requester.get.func.__self__.send('junk')",
     ]
     solve = "apis.supervisor.complete_task(answer=73918)\n"
-    for rollout in strict.together([GYM_CODE, block(solve + ending)] for ending in endings):
-        assert (rollout.reward, rollout.metrics["killed"], len(rollout.turns)) == (0, 1, 1)
+    # The limit's exception comes once, at any line, so the loop alone would now and then let it through.
+    codes = [f"try:\n    {solve}    {ending}\nexcept Exception:\n    {ending}" for ending in endings]
+    rollouts = strict.together([GYM_CODE, block(code)] for code in codes)
+    assert [(r.reward, r.metrics["killed"], len(r.turns)) for r in rollouts] == [(0, 1, 1)] * len(endings)
     assert strict.play(GYM_CODE, block(solve)).reward == 1
 
 
