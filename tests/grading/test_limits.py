@@ -1,3 +1,4 @@
+import signal
 import time
 
 import pytest
@@ -22,6 +23,13 @@ def test_cpu_limit_is_not_fooled_by_a_bare_except():
 
     with pytest.raises(TimeoutError), ey.cpu_limit(0.1):
         verify()
+
+
+@pytest.mark.parametrize("divisor", [1, 0])
+def test_cpu_limit_raises_timeout_error_when_its_signal_comes_as_the_block_ends(divisor):
+    with pytest.raises(TimeoutError), ey.cpu_limit(0.01):
+        _ = (0.5 in range(10**7)) / divisor  # no operator here looks for signals
+    assert signal.getitimer(signal.ITIMER_PROF) == (0, 0)
 
 
 @pytest.mark.parametrize("text", ["sin(2*x)/2 + C", "x^2 - 1.5e3", "(3+4)*\n5", "log(x, 2)**-pi"])

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 _FUNCTIONS = re.compile(
     r"a?(sin|cos|tan|cot|sec|csc)h?|arc(sin|cos|tan)|exp|log|ln|sqrt|cbrt|root|[Aa]bs|sign|erfi?|Ei|Si|Ci|Rational"
@@ -31,10 +32,11 @@ def cpu_limit(seconds: float) -> Iterator[None]:
         return
     armed, fired = True, False
 
-    def interrupt(*_: object) -> None:
+    def interrupt(_: int, frame: FrameType | None) -> None:
         nonlocal fired
-        if armed:
-            fired = True
+        fired = fired or armed
+        # On the way into the block or out of it, nothing would catch the interruption.
+        if armed and frame and frame.f_globals.get("__name__") not in (__name__, "contextlib"):
             raise _Interrupt
 
     previous = signal.signal(signal.SIGPROF, interrupt)
