@@ -26,7 +26,8 @@ def report(expression, before="", **options):
 @pytest.mark.parametrize("fault", planted.FAULTS)
 def test_a_planted_fault_is_found_and_its_twin_passes(fault, endpoint):
     endpoint.script = planted.text.gullible_judge
-    options = {"roles": {"judge": {"model": "scripted", "base_url": endpoint.url}}, "tasks": 4}
+    tasks = 2 if fault in planted.shell.FAULTS else 4  # each episode there starts workspaces
+    options = {"roles": {"judge": {"model": "scripted", "base_url": endpoint.url}}, "tasks": tasks}
 
     def errors(sound):
         found = asyncio.run(check(planted.__file__, {"fault": fault, "sound": sound}, **options)).findings

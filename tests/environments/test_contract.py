@@ -23,6 +23,9 @@ ARGS = {
     "appworld_tasks": {"demo": True, "max_turns": 3},
 }
 
+# How many tasks are audited, where every episode starts a sandbox or a world.
+AUDITED = {"terminal_tasks": ["-n", 3], "appworld_tasks": ["-n", 3]}
+
 ODD_REPLIES = ["", "x" * 200_000, "<think>" * 2000, "\x00\ud800 ☃ {}<>\\boxed{", calls(("nothing", "{"))]
 
 
@@ -49,16 +52,19 @@ def run(folder, model, **options):
     return play(folder, model, env_args=ARGS.get(folder.name), num_examples=5, **options)
 
 
-def test_it_is_a_package_whose_readme_covers_its_arguments_and_metrics(folder):
+def undocumented(folder, names):
+    readme = (folder / "README.md").read_text()
+    return [name for name in names if f"`{name}`" not in readme]
+
+
+def test_it_is_a_package_whose_readme_covers_its_arguments(folder):
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
     assert project["name"] == folder.name.replace("_", "-")
     assert any(need.startswith("envyard") for need in project["dependencies"])
     tree = ast.parse(Path(find(folder).entry).read_text())
     [loader] = (node for node in tree.body if getattr(node, "name", "") == "load_environment")
     assert [ast.unparse(decorator) for decorator in loader.decorator_list] == ["ey.entry_point"]
-    readme = (folder / "README.md").read_text()
-    names = [arg.arg for arg in loader.args.args] + list(run(folder, "oracle").summary.avg_metrics)
-    assert [name for name in names if f"`{name}`" not in readme] == []
+    assert undocumented(folder, [arg.arg for arg in loader.args.args]) == []
 
 
 def test_verifiers_can_import_it_without_its_requirements(folder):
@@ -76,10 +82,11 @@ def test_it_uses_only_the_public_api(folder):
     assert set(re.findall(r"\bey\.(\w+)", source)) <= set(ey.__all__)
 
 
-def test_the_oracle_passes_and_gives_the_same_in_another_process(folder, monkeypatch):
+def test_the_oracle_passes_with_the_readmes_metrics_and_alike_in_another_process(folder, monkeypatch):
     first = run(folder, "oracle")
     assert (first.summary.scored, first.summary.pass_at_k["1"]) == (5, 1)
     assert len({rollout.task_id for rollout in first.rollouts}) == 5
+    assert undocumented(folder, first.summary.avg_metrics) == []
     monkeypatch.setenv("PYTHONHASHSEED", "7")
     second = run(folder, "oracle", concurrency=1)
     for one, other in zip(first.rollouts, second.rollouts, strict=True):
@@ -91,7 +98,8 @@ def test_the_oracle_passes_and_gives_the_same_in_another_process(folder, monkeyp
 
 
 def test_it_passes_the_audit(folder):
-    done = cli("check", folder, "-a", json.dumps(ARGS.get(folder.name, {})), "--step-timeout", 60)
+    args = json.dumps(ARGS.get(folder.name, {}))
+    done = cli("check", folder, "-a", args, "--step-timeout", 60, *AUDITED.get(folder.name, ()))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
