@@ -166,6 +166,11 @@ def lines_in(path):
     return Path(path).read_bytes().count(b"\n") if Path(path).exists() else 0
 
 
+def undocumented(folder, names):
+    readme = (folder / "README.md").read_text()
+    return [name for name in names if f"`{name}`" not in readme]
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():

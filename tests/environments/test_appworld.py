@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from textwrap import indent
 from types import SimpleNamespace
 
 import psutil
@@ -341,13 +342,15 @@ def test_appworlds_limits_are_arguments(strict):
 def test_code_that_ignores_the_time_limit_or_ends_the_shell_fails_even_after_solving(strict):
     endings = [
         "sum(range(10**12))",
-        "while True:\n        try: apis.supervisor.show_profile()\n        except BaseException: pass",
+        "while True:\n    try: apis.supervisor.show_profile()\n    except BaseException: pass",
         "__import__('os')._exit(0)",
         "requester.get.func.__self__.send('junk')",
     ]
     solve = "apis.supervisor.complete_task(answer=73918)\n"
     # The limit's exception comes once, at any line, so the loop alone would now and then let it through.
-    codes = [f"try:\n    {solve}    {ending}\nexcept Exception:\n    {ending}" for ending in endings]
+    codes = [
+        f"try:\n{indent(solve + end, '    ')}\nexcept Exception:\n{indent(end, '    ')}" for end in endings
+    ]
     rollouts = strict.together([GYM_CODE, block(code)] for code in codes)
     assert [(r.reward, r.metrics["killed"], len(r.turns)) for r in rollouts] == [(0, 1, 1)] * len(endings)
     assert strict.play(GYM_CODE, block(solve)).reward == 1

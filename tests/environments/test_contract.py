@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import MODULE_FOLDERS, calls, cli, play
+from support import MODULE_FOLDERS, calls, cli, play, undocumented
 
 import envyard as ey
 from envyard.modules.find import find
@@ -50,11 +50,6 @@ def folder(request):
 
 def run(folder, model, **options):
     return play(folder, model, env_args=ARGS.get(folder.name), num_examples=5, **options)
-
-
-def undocumented(folder, names):
-    readme = (folder / "README.md").read_text()
-    return [name for name in names if f"`{name}`" not in readme]
 
 
 def test_it_is_a_package_whose_readme_covers_its_arguments(folder):

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli, play, strict_json
+from support import cli, play, strict_json, undocumented
 
 
 @pytest.mark.parametrize("kind", ["single", "multi", "tool", "gym", "code", "terminal"])
@@ -14,9 +14,8 @@ def test_a_new_module_passes_its_own_tests_and_the_audit_and_its_readme_names_it
         [sys.executable, "-m", "pytest", "environments/my_task"], capture_output=True, text=True
     )
     assert "2 passed" in own.stdout, own.stdout
-    readme = Path("environments/my_task/README.md").read_text()
     metrics = play("my_task", "oracle", num_examples=1).summary.avg_metrics
-    assert [name for name in metrics if f"`{name}`" not in readme] == []
+    assert undocumented(Path("environments/my_task"), metrics) == []
 
 
 @pytest.mark.parametrize(
