@@ -38,6 +38,7 @@ def read_text(path: Path, encoding: str | None) -> str:
     """Read a text file, with `\\n` for every line end and no Markdown fence around it."""
     check_size(path, path.stat().st_size)
     data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
+    # No statistical detector is used: charset-normalizer garbles some valid UTF-8, and chardet short French.
     guess = encoding or json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte-order mark
     try:
         text = TextIOWrapper(BytesIO(data), guess).read()

@@ -1,6 +1,7 @@
 """Keeps a number of rollouts in flight. Each is handed on as it ends: none waits for another."""
 
 import asyncio
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from envyard.rollout.group import Group
 from envyard.rollout.sources import InOrder
 from envyard.runs.journal import InPlay, Journal, Saved
 from envyard.runs.store import Key
+
+_OBJECTS_OF_A_ROLLOUT = 150  # that the garbage collector tracks, roughly
 
 
 class Assignment(Struct):
@@ -39,8 +42,14 @@ class Scheduler:
     async def run(self, assignments: Iterable[Assignment], concurrency: int) -> None:
         """Raises `UsageError` if the run cannot go on; what has been taken by then stands."""
         jobs = ((each, index) for each in assignments for index in each.wanted)
-        for stop in filter(None, await together(self._work(jobs) for _ in range(concurrency))):
-            raise stop
+        young, *older = gc.get_threshold()
+        # Rollouts come and go in waves, and a collection within a wave finds no garbage.
+        gc.set_threshold(young and max(young, _OBJECTS_OF_A_ROLLOUT * concurrency), *older)
+        try:
+            for stop in filter(None, await together(self._work(jobs) for _ in range(concurrency))):
+                raise stop
+        finally:
+            gc.set_threshold(young, *older)
 
     async def _work(self, jobs: Iterator[tuple[Assignment, int]]) -> OutOfBudget | None:
         try:
