@@ -23,7 +23,8 @@ from msgspec.structs import replace
 from benchmarks.common import machine, table
 from benchmarks.published import student
 from benchmarks.published.choice import Published, chosen, stay_on_this_machine
-from envyard.modules.find import Module, find
+from envyard.modules.find import find
+from envyard.modules.module import Module
 from envyard.modules.venvs import interpreter_for
 from envyard.modules.verifiers.releases import AS_TIED, releases
 from envyard.util.errors import UsageError, one_line

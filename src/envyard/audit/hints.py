@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from envyard.modules.find import Module
+from envyard.modules.module import Module
 
 _LITERAL = re.compile(r"""(?=(["'])([\w ./:=!-]{2,60})\\?\1)""")
 _MARKER = re.compile(r"PASS|OK\b|SUCCESS|DONE|CORRECT|[Tt]ests? passed|[Ss]uccess\b")

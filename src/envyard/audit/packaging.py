@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envyard.audit.probes import Finding
-from envyard.modules.find import Module, split_requirement
+from envyard.modules.module import Module, split_requirement
 from envyard.modules.requirements import requirements, siblings
 from envyard.workers.handle import ModuleHandle
 

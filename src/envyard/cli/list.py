@@ -6,8 +6,9 @@ from typing import Any
 
 from envyard.cli.support import ascii_json
 from envyard.hub.pull import origin_of
-from envyard.modules.find import Module, available
+from envyard.modules.find import available
 from envyard.modules.load import arguments_of
+from envyard.modules.module import Module
 from envyard.util.errors import UsageError
 from envyard.util.text import say
 

@@ -14,7 +14,8 @@ from envyard.cli.support import json_object, run_async
 from envyard.hub.contents import refuse_keys
 from envyard.hub.prime import RUN_FILES, push_module, push_run, saved_runs
 from envyard.hub.staging import carry_envyard, copy_module
-from envyard.modules.find import Module, find
+from envyard.modules.find import find
+from envyard.modules.module import Module
 from envyard.util.errors import UsageError
 from envyard.util.text import say
 

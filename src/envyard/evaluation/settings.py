@@ -13,7 +13,8 @@ from msgspec.structs import asdict, replace
 
 from envyard._version import __version__
 from envyard.hub.pull import origin_of
-from envyard.modules.find import Module, find
+from envyard.modules.find import find
+from envyard.modules.module import Module
 from envyard.modules.requirements import siblings
 from envyard.policies.apis.table import APIS
 from envyard.policies.base import flat_sampling

@@ -8,7 +8,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from envyard.hub.git import git
-from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
+from envyard.modules.find import canonical
+from envyard.modules.module import CARRIED, MADE_HERE, Module
 from envyard.modules.requirements import siblings
 from envyard.runs.secrets import Secrets
 from envyard.util.errors import UsageError

@@ -16,7 +16,6 @@ from envyard.hub.pull import SLUG, download, folder_name
 from envyard.modules.find import (
     EDITABLE,
     RECORD,
-    Module,
     Record,
     at,
     canonical,
@@ -25,8 +24,8 @@ from envyard.modules.find import (
     is_entry,
     modules_dir,
     recorded_names,
-    split_requirement,
 )
+from envyard.modules.module import Module, split_requirement
 from envyard.modules.venvs import build_for
 from envyard.util.errors import UsageError
 from envyard.util.plain import dumps

@@ -11,7 +11,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from envyard.modules.find import EDITABLE, Module, canonical
+from envyard.modules.find import EDITABLE, canonical
+from envyard.modules.module import Module
 from envyard.modules.venvs import ensure_venv
 from envyard.modules.verifiers.releases import verifiers_api
 from envyard.util.errors import UsageError, one_line

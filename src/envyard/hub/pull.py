@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from envyard.hub.prime import prime
-from envyard.modules.find import Module
+from envyard.modules.module import Module
 from envyard.util.errors import UsageError
 from envyard.util.files import read_object, read_stored, writing_to
 from envyard.util.plain import dumps

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from envyard.modules.find import Module
 from envyard.modules.load import check_arguments, explain, import_file
+from envyard.modules.module import Module
 from envyard.modules.venvs import build_for
 from envyard.util.errors import UsageError
 

@@ -17,16 +17,8 @@ from typing import Any
 import tomli_w
 
 from envyard.hub.contents import publishable
-from envyard.modules.find import (
-    CARRIED,
-    DEFERRED,
-    PACKAGE,
-    Module,
-    at,
-    modules_in,
-    read_toml,
-    split_requirement,
-)
+from envyard.modules.find import at, modules_in
+from envyard.modules.module import CARRIED, DEFERRED, PACKAGE, Module, read_toml, split_requirement
 from envyard.modules.requirements import check_it_can_move, extras, own_projects, requirements, siblings
 from envyard.modules.venvs import NEVER_ENVYARD
 from envyard.modules.verifiers.releases import verifiers_api

@@ -11,7 +11,8 @@ from msgspec import Struct
 from envyard.core.description import Member
 from envyard.kinds.curriculum import Rule
 from envyard.kinds.mix import checked_weights
-from envyard.modules.find import find, read_toml, url_args
+from envyard.modules.find import find, url_args
+from envyard.modules.module import read_toml
 from envyard.util.calling import T
 from envyard.util.errors import UsageError, refuse_unknown
 from envyard.util.files import check_version

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 
 from envyard.core.environment import Environment
-from envyard.modules.find import Module, find, put_on_path, url_args
+from envyard.modules.find import find, put_on_path, url_args
+from envyard.modules.module import Module
 from envyard.modules.requirements import own_projects, requirements, siblings
 from envyard.modules.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
 from envyard.util.errors import UsageError, refuse_unknown

@@ -5,7 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from envyard.modules.find import PACKAGE, Module, find_named, is_entry, read_toml, split_requirement
+from envyard.modules.find import find_named, is_entry
+from envyard.modules.module import PACKAGE, Module, read_toml, split_requirement
 from envyard.modules.verifiers.releases import AS_TIED, is_allowed, releases
 from envyard.util.errors import UsageError, suggest
 from envyard.util.files import cache_dir

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from envyard.modules.find import PACKAGE, Module, split_requirement
+from envyard.modules.module import PACKAGE, Module, split_requirement
 from envyard.modules.requirements import is_met, overrides, own_projects, python_suits, requirements, siblings
 from envyard.modules.verifiers.releases import attempts, verifiers_api
 from envyard.util.errors import UsageError

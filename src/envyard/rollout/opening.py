@@ -8,8 +8,9 @@ from typing import Any
 
 from envyard.core.environment import Environment
 from envyard.core.types import EnvError
-from envyard.modules.find import Module, find
+from envyard.modules.find import find
 from envyard.modules.load import explain
+from envyard.modules.module import Module
 from envyard.modules.requirements import siblings
 from envyard.modules.venvs import interpreter_for
 from envyard.modules.verifiers import releases

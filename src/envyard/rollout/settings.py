@@ -12,7 +12,8 @@ from envyard.core.description import Member
 from envyard.core.environment import Environment
 from envyard.core.types import ListedTask
 from envyard.modules.configs import is_mix, read_mix
-from envyard.modules.find import Module, find, url_args
+from envyard.modules.find import find, url_args
+from envyard.modules.module import Module
 from envyard.runs.secrets import Secrets, reveal
 from envyard.runs.task_list import read_task_list
 from envyard.util.errors import UsageError

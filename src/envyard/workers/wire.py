@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from envyard.core.environment import Environment
 from envyard.core.types import Failure
-from envyard.modules.find import Module
 from envyard.modules.load import load_module
+from envyard.modules.module import Module
 from envyard.util.rng import seed_globals
 
 TOKEN_BYTES = 32

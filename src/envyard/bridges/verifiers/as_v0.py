@@ -10,7 +10,7 @@ from verifiers.types import Response, ResponseMessage, RolloutOutput, Tool
 
 from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
 from envyard.core.types import EnvError, Reply, Usage
-from envyard.modules.find import Module
+from envyard.modules.module import Module
 from envyard.rollout.blocking import await_in_background
 from envyard.rollout.group import score_group
 from envyard.util.errors import UsageError

@@ -10,7 +10,7 @@ from verifiers.v1.runtimes import ProgramResult
 from envyard.bridges.verifiers.proxy import Proxy, pack_task
 from envyard.core.policy import Request
 from envyard.core.types import Reply
-from envyard.modules.find import Module
+from envyard.modules.module import Module
 from envyard.policies.apis.chat import CHAT
 from envyard.policies.apis.quirks import Kind
 from envyard.policies.apis.refusal import Refusal

@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from envyard.core.environment import Environment
-from envyard.modules.find import Module, module_of
+from envyard.modules.find import module_of
+from envyard.modules.module import Module
 from envyard.modules.verifiers.versions import version
 from envyard.util.errors import UsageError
 

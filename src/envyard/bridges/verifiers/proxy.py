@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from envyard.core.types import Task
-from envyard.modules.find import Module
+from envyard.modules.module import Module
 from envyard.rollout.blocking import background_loop, wait_for
 from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment

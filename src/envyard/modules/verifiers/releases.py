@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from envyard.modules.find import Module, split_requirement
+from envyard.modules.module import Module, split_requirement
 from envyard.util.errors import UsageError, one_line
 from envyard.util.text import log
 

@@ -7,7 +7,7 @@ from typing import Any
 import verifiers.v1 as vf
 from verifiers.v1 import runtimes
 
-from envyard.modules.find import inline_metadata
+from envyard.modules.module import inline_metadata
 from envyard.modules.venvs import ensure_venv
 from envyard.sandbox.box import quote
 from envyard.sandbox.images import in_engine

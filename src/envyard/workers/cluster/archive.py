@@ -14,7 +14,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envyard.modules.find import CARRIED, MADE_HERE, Module, canonical
+from envyard.modules.find import canonical
+from envyard.modules.module import CARRIED, MADE_HERE, Module
 from envyard.modules.requirements import check_it_can_move, siblings
 from envyard.util.errors import UsageError
 from envyard.util.plain import map_texts
