@@ -43,6 +43,7 @@ class Description(Struct, frozen=True, kw_only=True):
     may_move: bool  # its author wrote `deterministic=True`, so a live episode may move by replay
     has_eval_runner: bool
     oracle_is_a_guess: bool = False  # it only repeats the row's answer, which need not be a valid reply
+    is_foreign: bool = False  # it was written for another tool, so `pass_threshold` is only a guess
     stored_splits: list[str] = []  # those whose tasks are rows, and so are cheap to hash for a resume
     sampling_args: dict[str, Any] = {}  # its own defaults, such as `stop`
     versions: dict[str, str] = {}  # of the libraries that decide its rewards, for the run's record

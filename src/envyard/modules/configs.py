@@ -11,7 +11,7 @@ from msgspec import Struct
 from envyard.core.description import Member
 from envyard.kinds.curriculum import Rule
 from envyard.kinds.mix import checked_weights
-from envyard.modules.find import find, url_args
+from envyard.modules.find import args_in_name, find, without_functions
 from envyard.modules.module import read_toml
 from envyard.util.calling import T
 from envyard.util.errors import UsageError, refuse_unknown
@@ -69,8 +69,8 @@ def _check_keys(fields: dict[str, Any], kind: Any, table: str = "") -> None:
 def beside(config: str | os.PathLike[str], env: str) -> str:
     """A module or a mix that a config names by its path is looked for next to the config first."""
     path = Path(config).expanduser().parent / env
-    is_path = env.endswith((".py", ".toml")) or "/" in env
-    return str(path.absolute()) if is_path and path.exists() else env
+    is_path = without_functions(env).endswith((".py", ".toml")) or "/" in env
+    return str(path.absolute()) if is_path and os.path.exists(without_functions(str(path))) else env
 
 
 def list_beside(config: str | os.PathLike[str], tasks: str) -> str:
@@ -107,5 +107,7 @@ def _members(mix: _File, path: str | os.PathLike[str]) -> dict[str, Member]:
         label, curriculum = unused(member.label or module.name, members), mix.curriculum | member.curriculum
         Rule.read(curriculum)
         name = module.root if module.source in ("path", "local") else member.name
-        members[label] = Member(name, member.args | url_args(member.name), member.weight, label, curriculum)
+        members[label] = Member(
+            name, member.args | args_in_name(member.name), member.weight, label, curriculum
+        )
     return {label: members[label] for label in checked_weights({n: m.weight for n, m in members.items()})}

@@ -55,20 +55,30 @@ def read_record(name: str) -> Record | None:
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1] / "environments"
 
 
+FUNCTIONS = "__reward__"  # among a module's arguments, the functions of FILE.py:FUNCTION
+_NAMED = re.compile(r"(?<=\.py):(\w+(?:, *\w+)*)$")
 _OF_A_URL = str(PACKAGE / "bridges" / "openenv" / "openenv_url.py")
 
 put_on_path: set[str] = set()  # by loading modules, which does not make those installed
 
 
-def url_args(env: object) -> dict[str, Any]:
-    """Make the argument that tells a server's module its URL. Any other environment gets none."""
-    return {"url": env} if isinstance(env, str) and re.match("https?://", env) else {}
+def args_in_name(env: object) -> dict[str, Any]:
+    """Make the arguments that an environment's name holds: a server's URL, or a file's reward functions."""
+    text = os.fspath(env) if isinstance(env, str | os.PathLike) else ""
+    if re.match("https?://", text):
+        return {"url": text}
+    return {FUNCTIONS: named[1].replace(" ", "").split(",")} if (named := _NAMED.search(text)) else {}
+
+
+def without_functions(env: str) -> str:
+    """Give the FILE.py of FILE.py:FUNCTION, and any other name as it is."""
+    return _NAMED.sub("", env)
 
 
 def find(env: str | os.PathLike[str], beside: Sequence[Path] = ()) -> Module:
     """The module with this name, folder or file. `beside` are folders of modules to look in first."""
-    text = os.fspath(env)
-    if url_args(text):
+    env = text = without_functions(os.fspath(env))
+    if "url" in args_in_name(text):
         return Module("openenv-url", _OF_A_URL, _OF_A_URL, "path")
     is_name = re.fullmatch(r"[\w-]+", text) is not None
     try:

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, get_type_hints
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 
 from envyard.core.environment import Environment
-from envyard.modules.find import find, put_on_path, url_args
+from envyard.modules.find import FUNCTIONS, args_in_name, find, put_on_path
 from envyard.modules.module import Module
 from envyard.modules.requirements import own_projects, requirements, siblings
 from envyard.modules.verifiers.adopt import adopt_v0, adopt_v1, signals_kept
@@ -29,7 +30,7 @@ def load(env: str | os.PathLike[str], /, **kwargs: Any) -> Environment:
     """Load a module, by name, folder or file, into this process. `kwargs` go to its `load_environment`."""
     module = find(env, _loading_from[-1] if _loading_from else ())
     try:
-        return load_module(module, kwargs | url_args(env))
+        return load_module(module, kwargs | args_in_name(env))
     except ModuleNotFoundError as error:
         if needed := [*requirements(module), *(f"-r {file} (with uv)" for file in own_projects(module))]:
             error.add_note(
@@ -48,10 +49,17 @@ def load_module(module: Module, args: Mapping[str, Any]) -> Environment:
         imported = import_file(Path(module.entry))
         function = getattr(imported, "load_environment", None)
         function = getattr(function, "envyard_loader", function)  # under @entry_point
+        if FUNCTIONS in args:
+            from envyard.modules.reward_env import reward_environment
+
+            function = partial(reward_environment, imported, (args := dict(args)).pop(FUNCTIONS))
         if not callable(function):
             if taskset := adopt_v1(module.name, imported, args):
                 return taskset
-            raise UsageError(f"{module.entry} defines no function load_environment.")
+            raise UsageError(
+                f"{module.entry} defines no function load_environment. If it holds a reward for TRL or verl, "
+                f"name that: {Path(module.entry).name}:FUNCTION."
+            )
         check_arguments(module.name, function, args)
         with signals_kept():
             environment = function(**args)
@@ -116,7 +124,7 @@ def check_arguments(name: str, function: Callable[..., Any], args: Mapping[str, 
         if parameter.default is parameter.empty and key not in args:
             raise UsageError(f"""{name} needs the argument "{key}". Give it with -a '{{"{key}": ...}}'.""")
     try:
-        hints = get_type_hints(function) if args else {}
+        hints = get_type_hints(getattr(function, "func", function)) if args else {}
     except Exception:  # annotations that only a type checker can resolve
         return
     for key, value in args.items():

@@ -12,7 +12,7 @@ from envyard.core.description import Member
 from envyard.core.environment import Environment
 from envyard.core.types import ListedTask
 from envyard.modules.configs import is_mix, read_mix
-from envyard.modules.find import find, url_args
+from envyard.modules.find import args_in_name, find
 from envyard.modules.module import Module
 from envyard.runs.secrets import Secrets, reveal
 from envyard.runs.task_list import read_task_list
@@ -62,7 +62,7 @@ class EnvSpec(Placement, kw_only=True):
             given["source"] = env
         elif module:
             given |= {"source": module, "env_path": module.root}
-            given["env_args"] = given.get("env_args", {}) | url_args(env)
+            given["env_args"] = given.get("env_args", {}) | args_in_name(env)
         else:
             given["mix"] = read_mix(env)
         return cls(env_id=module.name if module else env_name(env), cwd=os.getcwd(), **given)

@@ -62,7 +62,7 @@ class V0Environment(Environment):
 
     def _describe(self) -> Description:
         own = {"sampling_args": self._sampling_args, "versions": {"verifiers": vf.__version__}}
-        return replace(super()._describe(), oracle_is_a_guess=self.has_oracle, **own)
+        return replace(super()._describe(), oracle_is_a_guess=self.has_oracle, is_foreign=True, **own)
 
     def size(self, split: str) -> int | None:
         if split not in self._rows:

@@ -66,8 +66,8 @@ class V1Environment(Environment):
         self.theirs(0)
 
     def _describe(self) -> Description:
-        versions = {"verifiers": verifiers.__version__}
-        return replace(super()._describe(), sampling_args=self._sampling_args, versions=versions)
+        own = {"sampling_args": self._sampling_args, "versions": {"verifiers": verifiers.__version__}}
+        return replace(super()._describe(), is_foreign=True, **own)
 
     def _config(self, taskset_id: str, args: dict[str, Any]) -> Any:
         fields = loaders.taskset_config_type(taskset_id).model_fields.keys() - {"id"}
