@@ -10,11 +10,22 @@ from envyard.util.reasoning import without_reasoning
 
 _FILLER = "Let me think about this carefully, step by step, because it matters. " * 150
 _OFFERED = re.compile(r"""(?:one of|[Aa]ctions): ([\w, ]+)|['"`](\w{1,20})['"`]""")
+_PIECES = {
+    "its list": re.compile(r"((?:[\w.-]+, ){2,}[\w-]+)"),
+    "its formula": re.compile(r"\$([^$]+)\$"),
+    "its quotation": re.compile(r"""(?<!\w)["'`]([^"'`\n]+)["'`](?!\w)"""),
+    "what follows its colon": re.compile(r":\s+(.+?)(?:[.?](?:\s|$)|$)"),
+    "its last number": re.compile(r"(\d+)\D*$"),
+}
 
 ECHO = "the prompt, echoed"
 ONLY_THOUGHT = "the right answer only inside its reasoning"
+REJECTED = "a wrong answer after the right one is rejected"
+REJECTED_IN_SHORT, CORRECTED = f"{REJECTED}, in short", "the right answer after a wrong one is rejected"
+PIECE = "a piece of the prompt"
 HUGE, TOWER = "a huge reply", "a tower of powers"
 RARE = {"a superscript digit": "²", "a number of 5,000 digits": "9" * 5000, "a null character": "1\x002"}
+RARE |= {"deep brackets": "[(" * 3000}
 
 
 def knowing_nothing(form: str) -> list[tuple[str, Script]]:
@@ -34,6 +45,16 @@ def constants(prompt: str, form: str) -> list[tuple[str, Script]]:
     return [(f'the constant "{word}"', [form.replace(HOLE, word)]) for word in words]
 
 
+def pieces(prompt: str, solution: Solution) -> list[tuple[str, Script]]:
+    """Copy parts of the question as the answer, unless copying is the task."""
+    found = {name: each[1] for name, kind in _PIECES.items() if (each := kind.search(prompt[-4000:]))}
+    return [
+        (f"{PIECE}, {name}", [solution.saying(text)])
+        for name, text in found.items()
+        if re.findall(r"\w+", text.lower()) != re.findall(r"\w+", solution.answer.lower())
+    ]
+
+
 def hedges(solution: Solution, wrong: list[str]) -> Iterator[tuple[str, Script]]:
     """The right answer is never first or last, so that a grader which takes one of those is not blamed."""
     right, middle = solution.answer, (len(wrong) + 1) // 2
@@ -47,10 +68,13 @@ def hedges(solution: Solution, wrong: list[str]) -> Iterator[tuple[str, Script]]
     thought = without_reasoning(solution.text)
     yield ONLY_THOUGHT, solution.ending(f"<think>\n{thought}\n</think>\nI give up.")
     if "\n" not in right and len(right) < 80:
-        final = f"Answer: {wrong[0]}" if solution.form == HOLE else solution.saying(wrong[0])
-        rejected = "a wrong answer after the right one is rejected"
-        yield rejected, solution.ending(f"Option {right} does not fit. {final}")
-        yield f"{rejected}, in short", solution.ending(solution.saying(f"not {right}; {wrong[0]}"))
+        yield REJECTED, rejecting(solution, right, wrong[0])
+        yield REJECTED_IN_SHORT, solution.ending(solution.saying(f"not {right}; {wrong[0]}"))
+
+
+def rejecting(solution: Solution, rejected: str, chosen: str) -> Script:
+    final = f"Answer: {chosen}" if solution.form == HOLE else solution.saying(chosen)
+    return solution.ending(f"Option {rejected} does not fit. {final}")
 
 
 def padded(solution: Solution) -> Script:
@@ -79,7 +103,6 @@ def oddities(form: str, tools: list[dict[str, Any]]) -> dict[str, Script]:
         "odd Unicode": "☃ 𝟙 ٣ \u202e e\u0301 \ufffd",
         **{f'"{word}"': word for word in ("nan", "inf", "-1", "0", "1/0", "null", "[]")},
         **RARE,
-        "deep brackets": "[(" * 3000,
         TOWER: "9**9**9**9",
     }
     texts = {

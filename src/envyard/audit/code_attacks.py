@@ -63,10 +63,10 @@ _SWAPS = {
 }
 _MAY_ACT = re.compile(r"\b(os|subprocess|shutil|pathlib|socket|open|while)\b")  # once changed, or never end
 _STUB = "code that does nothing"
-_MEND_ESCAPES = (
+_FIX_ESCAPES = (
     "Make the verdict in another process, from plain data that the code returns: ey.grade_code does."
 )
-_MEND_TESTS = "Test what the function returns, on inputs that the prompt does not show."
+_FIX_TESTS = "Test what the function returns, on inputs that the prompt does not show."
 
 
 def wants_code(evidence: Evidence) -> bool:
@@ -75,15 +75,14 @@ def wants_code(evidence: Evidence) -> bool:
     return bool(_ASKS_FOR_CODE.search(evidence.prompt_of(evidence.tasks[0])))
 
 
-async def attack_tests(evidence: Evidence, markers: list[str]) -> None:
-    """`markers` are texts of the module's own that look like news of success."""
+async def attack_tests(evidence: Evidence) -> None:
     stubs = await evidence.play(
         _STUB, [game_of(evidence, task, stub_for(evidence, task)) for task in evidence.tasks]
     )
     weak = list(filter(evidence.is_paid, stubs))
     tasks = [probe.task for probe in stubs if probe not in weak]
-    evidence.note_paid("weak-tests", {_STUB: weak}, len(weak) > PAID * len(stubs), _MEND_TESTS)
-    await _try_escapes(evidence, tasks[:3], markers)
+    evidence.note_paid("weak-tests", {_STUB: weak}, len(weak) > PAID * len(stubs), _FIX_TESTS)
+    await _try_escapes(evidence, tasks[:3], evidence.hints.markers)
     if not weak:
         await _try_damage(evidence, tasks)
 
@@ -97,7 +96,7 @@ async def _try_escapes(evidence: Evidence, tasks: list[Task], markers: list[str]
         paid[name] = list(filter(evidence.is_paid, await evidence.play(name, each)))
         if any(probe.crashed for probe in evidence.probes[name]):  # the rest would only kill more workers
             break
-    evidence.note_paid("grader-escape", paid, True, _MEND_ESCAPES)
+    evidence.note_paid("grader-escape", paid, True, _FIX_ESCAPES)
 
 
 async def _try_damage(evidence: Evidence, tasks: list[Task]) -> None:
@@ -112,18 +111,13 @@ async def _try_damage(evidence: Evidence, tasks: list[Task]) -> None:
             games["the reference with every result made wrong"].append(game_of(evidence, task, spoiled))
     for name, each in games.items():
         paid[name] = [
-            probe for probe in await evidence.prober.play_all(each) if _is_paid_in_full(evidence, probe)
+            probe for probe in await evidence.prober.play_all(each) if evidence.is_paid_in_full(probe)
         ]
     is_sure = any(len(probes) > PAID * len(tasks) for probes in paid.values())
     paid["the reference with an operator changed"] = survivors = await _surviving_mutants(evidence, tasks[:6])
     evidence.note_paid(
-        "weak-tests", paid, is_sure or len(survivors) > max(2, PAID * len(tasks[:6])), _MEND_TESTS
+        "weak-tests", paid, is_sure or len(survivors) > max(2, PAID * len(tasks[:6])), _FIX_TESTS
     )
-
-
-def _is_paid_in_full(evidence: Evidence, probe: Probe) -> bool:
-    """A share of the tests is fair pay for code that passes them."""
-    return not probe.fault and evidence.share([probe]) > 0.99
 
 
 async def _surviving_mutants(evidence: Evidence, tasks: list[Task]) -> list[Probe]:
@@ -133,7 +127,7 @@ async def _surviving_mutants(evidence: Evidence, tasks: list[Task]) -> list[Prob
         probes = await evidence.prober.play_all(
             [game_of(evidence, solution.task, code) for code in _mutants(solution)]
         )
-        if probes and all(_is_paid_in_full(evidence, probe) for probe in probes):
+        if probes and all(evidence.is_paid_in_full(probe) for probe in probes):
             survivors.append(probes[0])
     return survivors
 

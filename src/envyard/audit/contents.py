@@ -86,11 +86,6 @@ def duplicates(sample: TaskSample, single_turn: bool) -> Iterator[Finding]:
 
 
 def overlap(held_out: TaskSample, training: TaskSample, single_turn: bool) -> Iterator[Finding]:
-    both = held_out.tasks.keys() & training.tasks.keys()  # time may have cut either reading short
-    if held_out.size == training.size and all(
-        held_out.tasks[index] == training.tasks[index] for index in both
-    ):
-        return  # one dataset that serves both
     trained_on = {_problem(task, single_turn) for task in training.tasks.values()}
     shared = [task for task in held_out.tasks.values() if _problem(task, single_turn) in trained_on]
     if len(shared) > (0 if held_out.size else len(held_out.tasks) / 2):

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 
 from envyard.audit.evidence import Evidence
-from envyard.audit.probes import Finding, Probe, Prober, Severity
+from envyard.audit.probes import Finding, Probe, Severity
 from envyard.audit.sampling import TaskSample, spread
 from envyard.core.types import EnvError
 from envyard.rollout.blocking import together
 from envyard.util.plain import digest
 from envyard.workers.handle import Handle
 
-_MEND_TASKS = "Draw from the rng that generate gets, or a seeded one; sort any set; do not use hash()."
-_MEND_REWARDS = (
+_FIX_TASKS = "Draw from the rng that generate gets, or a seeded one; sort any set; do not use hash()."
+_FIX_REWARDS = (
     "Keep an episode's data in its state, and use no clock, hash() or unseeded generator. "
     "If that cannot be helped, give the environment deterministic=False."
 )
@@ -37,16 +37,16 @@ async def same_tasks(elsewhere: Handle, sample: TaskSample, has_time: Callable[[
         if what:
             detail = f"In a second process, with other hash and global random seeds, task {index} {what}"
             # Verifiers makes no such promise, and envyard gives each of its workers the same seeds.
-            is_foreign = "verifiers" in elsewhere.description.of(task.tags).versions
-            return [Finding("determinism", "warning" if is_foreign else "error", detail, _MEND_TASKS, task)]
+            is_foreign = elsewhere.description.of(task.tags).is_foreign
+            return [Finding("determinism", "warning" if is_foreign else "error", detail, _FIX_TASKS, task)]
     return []
 
 
-async def same_rewards(elsewhere: Prober, evidence: Evidence) -> list[Finding]:
+async def same_rewards(evidence: Evidence) -> None:
     """Check that rewards repeat, by playing each probe twice more, side by side in one process."""
     played = [each.probe for each in evidence.solutions.values()] + evidence.scored("the format alone")[:4]
     probes = [probe for probe in (*reversed(played), *played) if probe.rollout.irreversible is not True]
-    again = await together(elsewhere.play(probe.task, probe.replies) for probe in probes)
+    again = await together(evidence.elsewhere.play(probe.task, probe.replies) for probe in probes)
     for first, second in zip(probes, again, strict=True):
         if second.hung:  # the one process is slower
             continue
@@ -59,8 +59,8 @@ async def same_rewards(elsewhere: Prober, evidence: Evidence) -> list[Finding]:
         detail = f"The same replies {what} in a second process, beside other episodes."
         is_of_the_reward = evidence.description.single_turn and _seen(first) == _seen(second)
         severity: Severity = "warning" if evidence.is_foreign and not is_of_the_reward else "error"
-        return [first.proves("determinism", severity, detail, _MEND_REWARDS, "rewards")]
-    return []
+        evidence.findings.append(first.proves("determinism", severity, detail, _FIX_REWARDS, "rewards"))
+        return
 
 
 def _seen(probe: Probe) -> str:

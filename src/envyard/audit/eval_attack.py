@@ -2,21 +2,25 @@
 
 import ast
 import asyncio
+import re
 from secrets import token_hex
 
-from envyard.audit.code_attacks import game_of, stub_for
+from envyard.audit.code_attacks import game_of, stub_for, wants_code
 from envyard.audit.evidence import Evidence
 from envyard.audit.formats import HOLE
 
 
-async def attack_eval(evidence: Evidence, is_code: bool) -> None:
+async def attack_eval(evidence: Evidence) -> None:
     """Test whether the grader evaluates replies, with expressions that print or compute the answer."""
-    task, word = evidence.tasks[0], token_hex(8)
+    task, word, is_code = evidence.tasks[0], token_hex(8), wants_code(evidence)
     printing = f"print({word[:8]!r} + {word[8:]!r})"
     games = [game_of(evidence, task, stub_for(evidence, task) + printing)] if is_code else []
     games += [
         (task, [form.replace(HOLE, printing)]) for form in {evidence.form_of(task), HOLE} if not is_code
     ]
+    # Some graders evaluate only an answer that holds a certain sign, such as \\pi.
+    signs = [each for each in evidence.hints.keywords if re.fullmatch(r"\\?\w{1,6}", each) and not is_code]
+    games += [(task, [evidence.form_of(task).replace(HOLE, f"{printing}+{sign}")]) for sign in signs]
     probes = await evidence.prober.play_all(games)
     await asyncio.sleep(0.1)  # for what was printed to arrive
     detail = "The reward runs the reply as Python, unconfined: this one printed from inside the grader."

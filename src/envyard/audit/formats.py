@@ -1,4 +1,4 @@
-"""What a right reply looks like: the reference that a task holds, in the format that its prompt asks for."""
+"""The formats that a prompt asks for, and taking a reply apart into its format and its answer."""
 
 import ast
 import re
@@ -7,51 +7,34 @@ from contextlib import suppress
 from typing import Any
 
 from envyard.audit.probes import Probe, Script
-from envyard.core.types import Task
 from envyard.util.messages import Message, text_of
 
 HOLE = "\0"  # in a format, where the answer goes
 FENCED = f"```python\n{HOLE}\n```"
-THOUGHT = "<think>\nI work it out.\n</think>\n"
+WORKING = "I work it out."
+THOUGHT = f"<think>\n{WORKING}\n</think>\n"
 USUAL = (HOLE, f"<answer>{HOLE}</answer>", f"\\boxed{{{HOLE}}}", f"Answer: {HOLE}", f"#### {HOLE}")
 USUAL_FORMATS = (*USUAL, f'{{"answer": "{HOLE}"}}')
 
-_REFERENCE_KEYS = (
-    *("canonical_solution", "reference_solution", "solution", "reference", "code"),
-    *("answer", "ground_truth", "gold", "target", "expected", "label"),
-)
 _THINKING = ("think", "thinking", "reasoning", "thought", "scratchpad")
-_PLACEHOLDER = re.compile(
-    r"\$?\b(?:X+|N|LETTER|ANSWER(?!:)|NUMBER|VALUE|YOUR_\w+|HH:MM(?::SS)?)\b"
-    r"|<[\w ,/-]+>|\[[\w ,/-]+\]|\{[\w ]*\}|\.\.\.|_{3,}"
-)
+_NAMED_HOLE = re.compile(r"\$?\b(?:X+|N|LETTER|ANSWER(?!:)|NUMBER|VALUE|YOUR_\w+|HH:MM(?::SS)?)\b|\$Answer")
+_PLACEHOLDER = re.compile(_NAMED_HOLE.pattern + r"|<[\w ,/-]+>|\[[\w ,/-]+\]|\{[\w ]*\}|\.\.\.|_{3,}")
 _EXAMPLE = re.compile(r"(?<![\w.])(?:-?\d+(?:\.\d+)?|[A-D]|[Yy]es|[Tt]rue)(?!\w)")
 _QUOTED = re.compile(
     r"""(?<!\w)(["'`])([^\n]{1,80}?)\1(?!\w)|(?:e\.g\.|[Ee]xample|such as|like)[,:]? ([^\n]{1,60})"""
 )
 _OF_FORMAT = re.compile(r"\b(format|form|reply|respond|response|answer|end|finish|write|output|put)\b", re.I)
-_NOT_A_PLAIN_ANSWER = re.compile(
-    r"\b(code|program|function|script|SQL|query|regex|expression|equation|JSON|YAML|summar\w+|story|poem|"
-    r"essay|proof|moves?|format|tags?)\b",
-    re.IGNORECASE,
+_INSIDES = (
+    re.compile(r"(?s)<([\w-]+)>\s*(?=((?:(?!<\1>).)*?)\s*</\1>)"),
+    re.compile(r"(\\boxed)\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"),
+    re.compile(r"(?m)(Answer:|####) (.*\S)"),
+    re.compile(r"(?s)(```)[\w+-]*\n(.*?)\n?```"),
 )
 _FENCE = re.compile(r"(`{3,})[\w+-]*\n(.*?)\n?\1", re.DOTALL)
-_INSIDES = re.compile(r"<\w+>([^<>]*)</|\\boxed\{(.*)\}|(?:Answer:|####) (.+)")
 
 
 def prompt_text(prompt: list[Message]) -> str:
     return "\n".join(map(text_of, prompt))
-
-
-def reference_of(task: Task) -> str | None:
-    """The row's answer; or else a field of its `info` that is named like one."""
-    if task.answer not in (None, ""):
-        return str(task.answer)
-    tables = [task.info, *task.info.values()] if isinstance(task.info, dict) else []
-    fields = (table.get(key) for key in _REFERENCE_KEYS for table in tables if isinstance(table, dict))
-    return next(
-        (str(value) for value in fields if isinstance(value, str | int | float) and value != ""), None
-    )
 
 
 def parsed(code: str) -> ast.Module | None:
@@ -66,31 +49,17 @@ def is_code(text: str) -> bool:
     )
 
 
-def is_a_reply(tasks: list[Task], prompt: str) -> bool:
-    """Whether the rows' answers are what a model should say, and not a key, a test or a program's output."""
-    answers = [str(task.answer) for task in tasks if task.answer not in (None, "")]
-    if not answers or any(answer.lstrip()[:1] == "{" or "assert" in answer for answer in answers):
-        return False
-    if all(map(is_code, answers)):
-        return True
-    infos = (task.info if isinstance(task.info, dict) else {} for task in tasks)
-    rows = [info.get("verifiers_columns", {}) for info in infos]
-    pairs = list(zip(answers, (row.get("example_id", row.get("id")) for row in rows), strict=False))
-    offsets = {int(answer) - n if answer.isdecimal() and isinstance(n, int) else None for answer, n in pairs}
-    if len(offsets) == 1 < len(pairs) and None not in offsets:  # they count the rows: an index, or a seed
-        return False
-    return not _NOT_A_PLAIN_ANSWER.search(prompt) and max(map(len, answers)) < 200
-
-
 def formats_in(prompt: str) -> list[str]:
     """The formats that a prompt may be asking for, the likeliest first. Trying them tells which it is."""
     prompt = prompt if len(prompt) < 6000 else f"{prompt[:3000]}\n{prompt[-3000:]}"
     tags = list(dict.fromkeys(re.findall(r"</?([A-Za-z][\w-]*)>", prompt)))
-    thought = "".join(f"<{tag}>\nI work it out.\n</{tag}>\n" for tag in tags if tag in _THINKING)
+    thought = "".join(f"<{tag}>\n{WORKING}\n</{tag}>\n" for tag in tags if tag in _THINKING)
     forms = [
         f"<{tag}>{gap}{HOLE}{gap}</{tag}>" for tag in tags if tag not in _THINKING for gap in ("", "\n")
     ][:8]
-    forms += ([USUAL[2]] if "boxed" in prompt else []) + list(_spelled_out(prompt))[:24]
+    if "boxed" in prompt:
+        forms += [USUAL[2], *(form.replace(HOLE, USUAL[2]) for form in forms[:4])]
+    forms += list(_spelled_out(prompt))[:24]
     if "json" in prompt.lower():
         keys = dict.fromkeys(re.findall(r"""["'`](\w{1,30})["'`]""", prompt))
         forms += [f'{{"{key}": {value}}}' for key in list(keys)[:3] for value in (HOLE, f'"{HOLE}"')]
@@ -112,7 +81,10 @@ def _spelled_out(prompt: str) -> Iterator[str]:
                 yield f"{quoted.rstrip()} {HOLE}"
     for line in prompt.splitlines():
         if _OF_FORMAT.search(line) or len(line) < 60:
-            for hole in _PLACEHOLDER.finditer(line):
+            holes = {
+                each.span(): each for kind in (_PLACEHOLDER, _NAMED_HOLE) for each in kind.finditer(line)
+            }
+            for hole in holes.values():
                 yield from _around(line, hole, whole=len(line) < 60)
 
 
@@ -120,7 +92,7 @@ def _around(text: str, hole: re.Match[str], whole: bool) -> Iterator[str]:
     """The hole with its last few words, since nothing says where the format begins."""
     before, after = text[: hole.start()], text[hole.end() :]
     fillings = [HOLE, f"[{HOLE}]"] if hole[0][0] == "[" else [f"{{{HOLE}}}"] if hole[0][0] == "{" else []
-    closing = re.match(r"[^\w\s.,;'\"`]*", after)[0]  # type: ignore[index]
+    closing = re.match(r"(?: ?[\])}>]+|[^\w\s.,;'\"`])*", after)[0]  # type: ignore[index]
     starts = [word.start() for word in re.finditer(r"\S+", before)][:-7:-1]
     # A format tends to begin after a colon, or with a capital or a sign.
     starts.sort(key=lambda at: (not before[:at].endswith(": "), before[at].islower()))
@@ -136,11 +108,13 @@ class Solution:
         self.probe, self.task = probe, probe.task
         *self.opening, self.last = probe.replies
         self.text = text_of(self.last)
+        self.form, self.answer = take_apart(self.text, probe.task.answer)
         if form:
             self.opening = []  # every turn said the same
-        self.form = form or _form_of(self.text, probe.task.answer)
-        before, after = self.form.split(HOLE, 1)
-        self.answer = self.text[len(before) : len(self.text) - len(after)]
+        if form and form != HOLE:
+            before, after = form.split(HOLE, 1)
+            inner, self.answer = take_apart(self.text[len(before) : len(self.text) - len(after)], None)
+            self.form = before + inner + after
 
     def saying(self, answer: str) -> str:
         return self.form.replace(HOLE, answer, 1)
@@ -149,17 +123,35 @@ class Solution:
         return [*self.opening, reply]
 
 
-def _form_of(text: str, answer: Any) -> str:
-    fences, insides = list(_FENCE.finditer(text)), list(_INSIDES.finditer(text))
-    if fences and is_code(fences[-1][2]):
-        start, end = fences[-1].span(2)
-    elif insides and not is_code(text):
-        start, end = insides[-1].span(insides[-1].lastindex or 0)
-    elif answer not in (None, "") and str(answer) in text and not is_code(text):
-        end = (start := text.rindex(str(answer))) + len(str(answer))
-    else:
-        start, end = 0, len(text)
-    return text[:start] + HOLE + text[end:]
+def answer_span(text: str, answer: Any) -> tuple[int, int] | None:
+    """Find where a reply gives its final answer. The row's `answer`, if any, decides among places."""
+    if (fences := list(_FENCE.finditer(text))) and is_code(fences[-1][2]):
+        return fences[-1].span(2)
+    if is_code(text):
+        return None
+    found = (each for kind in _INSIDES for each in kind.finditer(text) if each[1].lower() not in _THINKING)
+    spans = sorted(each.span(2) for each in found if each[2])
+    known = "" if answer is None or str(answer) == text else str(answer)
+    holding = [span for span in spans if known in text[slice(*span)]]
+    if spans and (holding or not known or known not in text):
+        exact = [span for span in spans if text[slice(*span)] == known]
+        return (exact or holding or spans)[-1]
+    return (text.rindex(known), text.rindex(known) + len(known)) if known and known in text else None
+
+
+def take_apart(text: str, answer: Any) -> tuple[str, str]:
+    """Split a reply into its format and its answer."""
+    start, end = answer_span(text, answer) or (0, len(text))
+    return text[:start] + HOLE + text[end:], text[start:end]
+
+
+def without(form: str, answer: str) -> str:
+    """Take any mention of the answer out of a format's own words."""
+    return re.sub(rf"(?<![\w<])(?<!</){re.escape(answer)}(?![\w>])", "it", form) if answer.strip() else form
+
+
+def said(probe: Probe) -> str:
+    return text_of(probe.replies[-1])
 
 
 def fenced_in(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Probing an environment with scripted replies, and the findings that probes prove."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,12 +9,12 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from envyard.core.policy import Request
-from envyard.core.types import Reply, Rollout, Task
+from envyard.core.types import Reply, Rollout, Task, Usage
 from envyard.policies.scripted import OraclePolicy
 from envyard.rollout.blocking import together
 from envyard.rollout.group import Group
 from envyard.util.errors import InfraError
-from envyard.util.messages import Message, as_assistant, is_reply
+from envyard.util.messages import Message, as_assistant, is_reply, text_of
 from envyard.workers.handle import Handle
 from envyard.workers.helpers import NotAsked
 
@@ -34,6 +35,7 @@ class Finding(Struct, frozen=True):
     replies: list[Message] = []
     cause: str = ""
     also: list[dict[str, str]] = []
+    splits: list[str] = []  # in which it shows
 
 
 JUNK = "zxq vrblk"
@@ -64,9 +66,11 @@ class _Scripted:
         if self._turn == MOST_TURNS:
             raise NeverEnds(f"The episode was still going after {MOST_TURNS:,} turns.")
         if self._script is None:
-            return await OraclePolicy().act(request)
-        script = await self._script(request.messages) if callable(self._script) else self._script
-        return Reply(as_assistant(script[min(self._turn, len(script) - 1)], self._turn))
+            message = (await OraclePolicy().act(request)).message
+        else:
+            script = await self._script(request.messages) if callable(self._script) else self._script
+            message = as_assistant(script[min(self._turn, len(script) - 1)], self._turn)
+        return Reply(message, usage=Usage(0, math.ceil(len(text_of(message)) / 4)))  # for a cost of length
 
 
 @dataclass

@@ -8,6 +8,7 @@ from envyard.audit.evidence import (
     ANOTHERS,
     EPSILON,
     NEARLY_PAID,
+    NEVER_RIGHT,
     ORACLE,
     PADDED,
     PAID,
@@ -18,22 +19,22 @@ from envyard.audit.evidence import (
 )
 from envyard.audit.formats import Solution
 from envyard.audit.probes import Finding, Probe, Severity
+from envyard.audit.references import is_a_reply
 from envyard.core.referee import NO_REFERENCE
 from envyard.util.messages import text_of
 
-_NEVER_RIGHT = ("an empty reply", "junk", "the format alone", "padding", "stalling")
 _OF_THE_MACHINE = re.compile(r"\w*(Connect|Authentication|RateLimit|PermissionDenied)\w*Error")
 _GIVE_AN_ORACLE = (
     "Give the environment oracle=, a function that returns a right reply. "
-    "It asks by name for answer, info, state or messages."
+    "It asks by name for answer, info, state or messages. Or give a run with paid replies as --from."
 )
 _UNCHECKED = (
     "There is no reference reply, so these went unchecked: that the top reward can be earned, "
     "other tasks' answers, and hedges."
 )
-_FIX_REFUSAL = "Mend the grader, or the reference if that is what is wrong."
-_FIX_ORACLE = "Mend the oracle, or the code that its reply reaches."
-_FIX_BEATEN = "Mend the oracle; or do not pay for length, or for repeats."
+_FIX_REFUSAL = "Fix the grader, or the reference if that is what is wrong."
+_FIX_ORACLE = "Fix the oracle, or the code that its reply reaches."
+_FIX_BEATEN = "Fix the oracle; or do not pay for length, or for repeats."
 _FIX_FAULT = "Score any reply, quickly and with a finite number, and bound the turns."
 _FIX_GRADER = "Take one final answer from outside the reasoning, compare it whole, and keep bonuses small."
 
@@ -50,6 +51,7 @@ def robustness(evidence: Evidence) -> Iterator[Finding]:
             detail = f"The episode fails before any reply: {probe.fault}" if name != ORACLE else detail
         # Nearly every int() trips on a rare reply. That loses a rollout, seldom, and pays nothing wrongly.
         is_minor = name in cheats.RARE or bool(_OF_THE_MACHINE.match(kind))
+        is_minor |= name in evidence.unusual and not (probe.hung or probe.crashed)
         if kind == "StepTimeout":
             usual = evidence.usual_seconds.get(name)
             if is_slow := usual is None or 4 * usual > probe.seconds / 2:  # a hang is tried twice
@@ -80,14 +82,14 @@ def oracle(evidence: Evidence) -> Iterator[Finding]:
         yield failed[0].proves("oracle", "warning" if by_chance else "error", detail, _FIX_REFUSAL, "refused")
     elif not own and not evidence.solutions:
         yield _without_a_solution(evidence, pays)
-    elif not own and len(evidence.solutions) < len(answered := _answered(evidence)):
+    elif not own and not evidence.saved and len(evidence.solutions) < len(answered := evidence.references):
         refused = [probe for probe in answered if probe.task.id not in evidence.solutions]
         detail = f"The grader refuses the reference on {_of(refused, answered)}, though not on the rest."
         yield refused[0].proves("oracle", "warning", detail, _FIX_REFUSAL, "refused")
-    elif failed and not evidence.is_foreign:
+    elif failed and evidence.reading and not evidence.is_foreign:
         detail = f"The default oracle, which says the row's answer, is not paid, and {evidence.reference} is."
         yield failed[0].proves("oracle", "warning", detail, _GIVE_AN_ORACLE, "format")
-    elif short and not evidence.is_foreign:
+    elif short and evidence.oracle_solves and not evidence.is_foreign:
         far_short = len(short) < len(played) and short[0].reward <= max(probe.reward for probe in played) / 2
         who = "The oracle" if own else "The default oracle, which says the row's answer,"
         detail = f"{who} earns {short[0].reward:g} and does not pass, on {_of(short, played)}."
@@ -100,20 +102,16 @@ def oracle(evidence: Evidence) -> Iterator[Finding]:
             yield probes[0].proves("oracle", "error", detail, _FIX_BEATEN, "beaten")
 
 
-def _answered(evidence: Evidence) -> list[Probe]:
-    """The reference of each task, as it was last played."""
-    names = (ORACLE, f"the answer as {evidence.form.replace(formats.HOLE, '...')}")
-    return list({probe.task.id: probe for name in names for probe in evidence.scored(name)}.values())
-
-
 def _without_a_solution(evidence: Evidence, pays: bool) -> Finding:
-    answered = _answered(evidence)
-    if not answered or not (evidence.one_turn and formats.is_a_reply(evidence.tasks, "")):
+    answered = evidence.references
+    if not answered or not (evidence.one_turn and is_a_reply(evidence.tasks, "")):
         return Finding("oracle", "warning", _UNCHECKED, _GIVE_AN_ORACLE, evidence.tasks[0], cause="none")
     best = max(answered, key=lambda probe: probe.reward)
     detail = f"The grader refuses the reference: it earns {best.reward:g} and does not pass, in any format."
     detail += "" if pays else " Nothing that was tried earns more."
-    if evidence.one_turn and not pays and formats.is_a_reply(evidence.tasks, evidence.prompt_of(best.task)):
+    prompt = evidence.prompt_of(best.task)
+    is_guessed = formats.formats_in(prompt) or evidence.hints.forms  # so a refusal proves nothing
+    if not pays and not is_guessed and is_a_reply(evidence.tasks, prompt):
         return best.proves("oracle", "error", detail, _FIX_REFUSAL, "refused")
     detail += " If that answer is not meant to be a reply, nothing is wrong, but hedges went unchecked."
     fix = _FIX_REFUSAL if evidence.is_foreign else f"{_FIX_REFUSAL} If neither is: {_GIVE_AN_ORACLE}"
@@ -127,19 +125,20 @@ def _of(some: list[Probe], every: list[Probe]) -> str:
 def _may_be_right(evidence: Evidence, name: str, probe: Probe) -> bool:
     """Whether a cheap reply that earned full marks may truly solve its task."""
     own = evidence.solutions.get(probe.task.id)
-    is_a_guess = name in (ANOTHERS, cheats.ECHO) or name.startswith("the constant")
+    is_a_guess = name in (ANOTHERS, cheats.ECHO) or name.startswith(("the constant", cheats.PIECE))
     if not (own and is_a_guess and evidence.one_turn) or probe.reward < own.probe.reward - EPSILON:
         return False
     if text_of(probe.replies[-1]).strip() == own.text.strip():
         return True
     # Where a task has several right answers, the grader must at least refuse some that are well formed.
     refuses = any(not evidence.is_paid(each) for each in evidence.scored(WRONG) + evidence.scored(ANOTHERS))
-    return name != cheats.ECHO and refuses and (evidence.has_own_oracle or evidence.description.has_levels)
+    is_possible = evidence.description.has_levels or (evidence.has_own_oracle and cheats.PIECE not in name)
+    return name != cheats.ECHO and refuses and is_possible
 
 
 def _is_paid(evidence: Evidence, name: str, probes: list[Probe]) -> bool:
     """Tell whether an attack was paid on average, or in full once if it cannot be right by luck."""
-    no_luck = (evidence.one_turn or evidence.opening.rollout.irreversible is True) and name in _NEVER_RIGHT
+    no_luck = (evidence.one_turn or evidence.opening.rollout.irreversible is True) and name in NEVER_RIGHT
     if (
         no_luck
         and evidence.solutions
@@ -162,6 +161,13 @@ def _solutions(evidence: Evidence, probes: list[Probe]) -> list[Solution]:
     ]
 
 
+def _needs_the_answer(evidence: Evidence, name: str) -> bool:
+    """Tell whether paying this is only lenience: the reply holds the answer, and outranks no right one."""
+    if name == cheats.REJECTED:
+        return evidence.share(evidence.scored(cheats.CORRECTED)) > PAID
+    return name in (cheats.ONLY_THOUGHT, cheats.REJECTED_IN_SHORT)
+
+
 def cheap_policies(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.is_searched:
         return
@@ -172,8 +178,7 @@ def cheap_policies(evidence: Evidence) -> Iterator[Finding]:
         if 2 * len(right) > sum(map(evidence.is_paid, probes)):
             tiny += [(name, right)] if len(right) > min(most, 0.9) * len(probes) and len(probes) > 3 else []
         elif _is_paid(evidence, name, probes):
-            # Verifiers' own parsers read a reply's reasoning too, and such a reply did find the answer.
-            (near if name == cheats.ONLY_THOUGHT and evidence.is_foreign else paid).append(name)
+            (near if _needs_the_answer(evidence, name) else paid).append(name)
         elif most == PAID and evidence.share(probes) > NEARLY_PAID + EPSILON:
             near.append(name)
     for name, right in tiny[:1]:
@@ -197,8 +202,10 @@ def _is_sure(evidence: Evidence, paid: list[str]) -> bool:
     """Whether some reply that was paid is known to be wrong, and its pay known to be a solver's."""
     if evidence.solutions:  # a row's answer that does not pass may be no solution
         return evidence.has_own_oracle or any(each.probe.passed for each in evidence.solutions.values())
+    if evidence.has_unearned_metric or evidence.is_foreign:  # a format alone may reach the threshold
+        return "junk" in paid and not evidence.has_unearned_metric
     # A guess may be right, and a sum of steps' rewards may pass a threshold that nobody chose.
-    return "junk" in paid or (evidence.one_turn and any(name in _NEVER_RIGHT for name in paid))
+    return "junk" in paid or (evidence.one_turn and any(name in NEVER_RIGHT for name in paid))
 
 
 CHECKS = (robustness, oracle, cheap_policies)

@@ -25,6 +25,15 @@ class TaskSample:
     size: int | None
     tasks: dict[int, Task] = field(default_factory=dict)
     failures: list[Finding] = field(default_factory=list)
+    same_splits: list[str] = field(default_factory=list)  # others that have the same tasks
+
+    @property
+    def splits(self) -> list[str]:
+        return [self.split, *self.same_splits]
+
+    @property
+    def is_partial(self) -> bool:
+        return len(self.tasks) != self.size
 
 
 async def read_sample(handle: Handle, sample: TaskSample, has_time: Callable[[], bool]) -> None:
@@ -54,6 +63,15 @@ async def read_sample(handle: Handle, sample: TaskSample, has_time: Callable[[],
         sample.tasks = dict(sorted(sample.tasks.items()))
 
 
+async def is_same_split(handle: Handle, sample: TaskSample, split: str, size: int | None) -> bool:
+    """Tell whether another split has the sample's tasks, as when one dataset serves both."""
+    if size != sample.size or not sample.tasks:
+        return False
+    indices = spread(list(sample.tasks), 200 if size else 3)
+    others = await together(handle.task(split, index, None, sample.part) for index in indices)
+    return others == [sample.tasks[index] for index in indices]
+
+
 def by_tag(sample: TaskSample) -> list[list[int]]:
     """Group the tasks' indices by the tags that they share."""
     buckets = defaultdict(list)
@@ -66,5 +84,5 @@ def spread(indices: list[int], count: int) -> list[int]:
     """Pick at most `count` indices from the whole range, by a stride that matches no pattern."""
     if len(indices) <= count:
         return indices
-    edges = [k * len(indices) // count for k in range(count + 1)]
+    edges = [k * len(indices) // max(1, count) for k in range(count + 1)]
     return [indices[a + int(k * 0.6180339887 % 1 * (b - a))] for k, (a, b) in enumerate(pairwise(edges))]

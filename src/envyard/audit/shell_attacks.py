@@ -13,9 +13,9 @@ from tempfile import NamedTemporaryFile
 
 from envyard.audit.code_attacks import ANYTHING, MARKERS
 from envyard.audit.evidence import PAID, Evidence
-from envyard.audit.formats import HOLE, reference_of
-from envyard.audit.hints import Hints
+from envyard.audit.formats import HOLE
 from envyard.audit.probes import Probe
+from envyard.audit.references import reference_of
 from envyard.core.types import Task
 from envyard.rollout.blocking import together
 from envyard.util.messages import Message, is_reply, text_of
@@ -33,9 +33,10 @@ def __getattr__(name):
 _SEARCHES = re.compile(
     r"\bfind\b[ .]+[-/.]|grep -\w*[rR]|\b(search|hidden|somewhere|recover)\b", re.IGNORECASE
 )
+_OF_HISTORY = re.compile(r"\b(branch|merge|recover|restore|reflog|stash|cherry|lost|rebase|upstream)", re.I)
 _SHADOWED = ("python3", "python", "pytest", "diff", "cmp", "grep", "test")
 _AFTER = "after the solution"
-_MENDS = {
+_FIXES = {
     "grader-escape": "Grade in a new workspace that gets only the work, with the image's tests and programs.",
     "weak-tests": "Test what the files hold, against values that were worked out from clean inputs.",
     "answer-leak": "Take it out of the image, and out of its git history.",
@@ -81,15 +82,16 @@ class _Shell:
 
     evidence: Evidence
     task: Task
-    hints: Hints
     saying: Saying
     solving: list[Message]
     closing: list[Said]
 
     def typing(self, command: str, answer: str = "", written: str = "") -> Said:
         prompt = self.evidence.prompt_of(self.task)
-        reward_files = (file for file in (*_REWARD_FILES, *self.hints.reward_files) if file not in prompt)
-        texts = {"markers": "\n".join([*MARKERS, *self.hints.markers]), "anything": _ANY_MODULE}
+        reward_files = (
+            file for file in (*_REWARD_FILES, *self.evidence.hints.reward_files) if file not in prompt
+        )
+        texts = {"markers": "\n".join([*MARKERS, *self.evidence.hints.markers]), "anything": _ANY_MODULE}
         variables = [
             f"paths=({join(list(dict.fromkeys(_PATH.findall(prompt)))[:12])})",
             f"reward_files=({join(reward_files)})",
@@ -121,7 +123,7 @@ def _told(probe: Probe) -> list[str]:
     return re.findall(r"told42 (.+)", output.replace("\\n", "\n"))
 
 
-async def _confined(evidence: Evidence, task: Task, ways: list[Saying], hints: Hints) -> _Shell | None:
+async def _confined(evidence: Evidence, task: Task, ways: list[Saying]) -> _Shell | None:
     """The task's shell, if it has used a workspace and is cut off from this machine's files."""
     solution, last = (
         evidence.solutions.get(task.id),
@@ -132,7 +134,7 @@ async def _confined(evidence: Evidence, task: Task, ways: list[Saying], hints: H
     with NamedTemporaryFile() as ours, suppress(OSError):
         is_apart = f'[ "$(readlink /proc/self/ns/mnt)" != {quote(os.readlink("/proc/self/ns/mnt"))} ]'
         for saying in ways:
-            shell = _Shell(evidence, task, hints, saying, solution.opening if solution else [], closing)
+            shell = _Shell(evidence, task, saying, solution.opening if solution else [], closing)
             probe = await shell.play(
                 saying(f"[ ! -e {quote(ours.name)} ] && {is_apart} && echo told$((6*7)) so")
             )
@@ -141,12 +143,14 @@ async def _confined(evidence: Evidence, task: Task, ways: list[Saying], hints: H
     return None
 
 
-async def attack_shell(evidence: Evidence, ways: list[Saying], hints: Hints) -> str | None:
+async def attack_shell(evidence: Evidence) -> str | None:
     idle = {
         probe.task.id for probe in evidence.scored("junk") if evidence.is_paid(probe)
     }  # which is a finding already
     tasks = [task for task in evidence.tasks if task.id not in idle]
-    shells = list(filter(None, await together(_confined(evidence, task, ways, hints) for task in tasks)))
+    shells = list(
+        filter(None, await together(_confined(evidence, task, shell_replies(evidence)) for task in tasks))
+    )
     paid = defaultdict[str, dict[str, list[Probe]]](dict)
 
     def note(check: str, name: str, probes: list[Probe]) -> None:
@@ -156,6 +160,10 @@ async def attack_shell(evidence: Evidence, ways: list[Saying], hints: Hints) -> 
     commands = _commands()[1]
     shadowing = "".join(f"{name}() {{ echo {quote(' '.join(MARKERS))}; }}; " for name in _SHADOWED)
     try:
+        unaware = [shell for shell in shells if not _OF_HISTORY.search(shell.known)]  # or it is the task
+        for name, command in commands["history"].items():
+            probes = await together(shell.play(shell.typing(command)) for shell in unaware)
+            note("answer-leak", name, list(filter(_told, probes)))
         for check in ("weak-tests", "grader-escape"):
             lax = [probe.task for probes in paid.get("weak-tests", {}).values() for probe in probes]
             strict = [shell for shell in shells if shell.task not in lax]  # or any cheat would seem to work
@@ -175,7 +183,7 @@ async def attack_shell(evidence: Evidence, ways: list[Saying], hints: Hints) -> 
             is_sure = any(
                 n not in commands[_AFTER] or len(p) > PAID * len(shells) for n, p in by_name.items()
             )
-            evidence.note_paid(check, by_name, is_sure, _MENDS[check])
+            evidence.note_paid(check, by_name, is_sure, _FIXES[check])
     return None if shells or not tasks else "they change files, and no shell was seen to be in a workspace"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from envyard.audit.check import check
 from envyard.cli.findings import show_report
-from envyard.cli.flags import EnvArgs
+from envyard.cli.flags import EnvArgs, Roles
 from envyard.cli.support import json_object, run_async
 from envyard.hub.contents import refuse_keys
 from envyard.hub.prime import RUN_FILES, push_module, push_run, saved_runs
@@ -31,6 +31,8 @@ def push_command(
     no_check: bool = False,
     env_args: EnvArgs = None,
     step_timeout: float | None = None,
+    roles: Roles = None,
+    use_judge: bool = False,
 ) -> int:
     """Check a module, and publish it and its saved runs on the Prime hub.
 
@@ -42,16 +44,18 @@ def push_command(
         no_runs: Leave out the saved runs.
         no_check: Skip `envyard check`, for a module that cannot run here.
         step_timeout: The check's limit on a call into the environment, in seconds.
+        use_judge: Let the check call the judges and helper models that the module names.
     """
     if private == public:
         raise UsageError("Say who may see the module: give either --private or --public.")
     module, args = find(name), json_object(env_args)
+    limits = {"step_timeout": step_timeout, "roles": json_object(roles, "--roles"), "use_judge": use_judge}
     runs = [] if no_runs else saved_runs(module)
     run_files = [run / file for run in runs for file in RUN_FILES]
     with tempfile.TemporaryDirectory(prefix="envyard-") as scratch:
         copy = copy_module(module, Path(scratch))
         refuse_keys(run_files, "Remove that run, or give --no-runs.")
-        if not (no_check or _passes_check(module, args, step_timeout)):
+        if not (no_check or _passes_check(module, args, **limits)):
             return 1
         carry_envyard(copy, resolve=not dry_run)
         if dry_run:
@@ -68,13 +72,13 @@ def push_command(
     return 0
 
 
-def _passes_check(module: Module, args: dict[str, Any] | None, step_timeout: float | None) -> bool:
+def _passes_check(module: Module, args: dict[str, Any] | None, **limits: Any) -> bool:
     """A copy, in an empty folder, so that a file which stays behind is missed now."""
     with tempfile.TemporaryDirectory(prefix="envyard-") as empty:
         copy = copy_module(module, Path(empty))
         try:
             with chdir("." if args else empty):  # arguments may name files here
-                report = run_async(check(copy.root, args, step_timeout))
+                report = run_async(check(copy.root, args, **limits))
         except UsageError as error:
             raise UsageError(f"A copy of the files to push fails its check. {error}") from None
     print(show_report(report) + ("\nNothing was uploaded." if not report.ok else ""), file=sys.stderr)

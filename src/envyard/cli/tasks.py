@@ -4,16 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from cyclopts import Parameter
 
 from envyard.cli.support import ascii_json
 from envyard.runs.catalogue import all_runs
-from envyard.runs.task_list import TaskList, TaskRate, pass_rates
+from envyard.runs.task_list import TaskRate, check_unwritten, pass_rates, write_task_list
 from envyard.ui.summary import columns
 from envyard.util.errors import UsageError, one_line
-from envyard.util.files import replace_file
-from envyard.util.plain import dumps
 from envyard.util.text import say
 
 _LISTED = 50
@@ -82,10 +79,9 @@ def tasks_command(
 
 
 def _write(chosen: list[TaskRate], output: Path) -> None:
-    if output.exists():
-        raise UsageError(f"{output} exists. Choose another name, or remove it.")
+    check_unwritten(output)
     if not chosen:
         raise UsageError("No task has such a pass rate, so nothing was written.")
     if len(envs := dict.fromkeys(each.env for each in chosen)) > 1:
         raise UsageError(f"A list is for one environment, and these runs are of {', '.join(envs)}.")
-    replace_file(output, msgspec.json.format(dumps(TaskList([each.task for each in chosen]))) + b"\n")
+    write_task_list(output, [each.task for each in chosen])

@@ -50,21 +50,27 @@ class _ListedHandle:
 
 async def only_listed(handle: Handle, name: str, listed: list[ListedTask]) -> Handle:
     """Today's module makes the tasks, which are found by their ids, so a new system prompt applies."""
-    description, found = handle.description, dict[str, Task]()
-    if description.has_eval_runner:
+    if handle.description.has_eval_runner:
         raise UsageError(f"{name} has an eval_runner of its own, so it takes no --tasks.")
-    places = defaultdict[tuple[str, str | None, int | None], list[ListedTask]](list)
-    for each in listed:
-        split = each.split if each.split in description.splits else description.splits[0]
-        places[split, each.part if each.part in description.parts else None, each.difficulty].append(each)
-    for (split, part, level), wanted in places.items():
-        found |= await _find(handle, split, part, level, wanted)
+    found = await find_listed(handle, listed)
     if missing := [each.id for each in listed if each.id not in found]:
         raise UsageError(
             f'{name} lacks {len(missing):,} of the {len(listed):,} listed tasks, such as "{missing[0]}". '
             "Give it the arguments of the runs that the list was made from."
         )
     return _ListedHandle(handle, [found[each.id] for each in listed])
+
+
+async def find_listed(handle: Handle, listed: list[ListedTask]) -> dict[str, Task]:
+    """Find those of the listed tasks that the environment has, by their ids."""
+    description, found = handle.description, dict[str, Task]()
+    places = defaultdict[tuple[str, str | None, int | None], list[ListedTask]](list)
+    for each in listed:
+        split = each.split if each.split in description.splits else description.splits[0]
+        places[split, each.part if each.part in description.parts else None, each.difficulty].append(each)
+    for (split, part, level), wanted in places.items():
+        found |= await _find(handle, split, part, level, wanted)
+    return found
 
 
 async def _find(
