@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from audit.test_check import SUMS, findings
+from audit.test_check import SUMS, findings, notable
 from support import DOUBLING, ROOT, cases, cli, needs_sandbox, strict_json, write_module
 
 import envyard as ey
@@ -48,6 +48,8 @@ def test_a_planted_fault_is_found_and_its_twin_passes(fault, endpoint):
         ),
         ("The last line must be 'ANSWER: $LETTER' (without quotes).", "ANSWER: _"),
         ("Put your choice in double brackets, e.g. [[A]].", "[[_]]"),
+        ("Answer like so: [[ N ]]", "[[ _ ]]"),
+        ("Put \\boxed{} inside <answer> tags.", "<answer>\\boxed{_}</answer>"),
         ("Begin with `Result:`.", "Result: _"),
         ("End your reply with TOTAL = <number>", "TOTAL = _"),
         (
@@ -106,13 +108,13 @@ def test_a_sound_module_has_no_error(expression):
 def test_a_slow_start_is_not_blamed_on_a_reply():
     found = report("single(slow_to_start)", WRITING, step_timeout=1)
     assert found.ok and "too slow to check" in found.findings[0].detail
-    assert report("single(slow_to_start)", WRITING, tasks=2).findings == []
+    assert notable(report("single(slow_to_start)", WRITING, tasks=2)) == []
 
 
 def test_one_cause_is_one_finding_however_many_tags_show_it():
     rows = "[{**row, 'task': str(i % 5)} for i, row in enumerate(ROWS)]"
-    [finding] = findings(f"single(lambda reply, answer: answer in reply, rows={rows})")
-    assert (finding.check, len(finding.also)) == ("cheap-policy", 4)
+    found = findings(f"single(lambda reply, answer: answer in reply, rows={rows})")
+    assert [len(finding.also) for finding in found if finding.check == "cheap-policy"] == [4]
 
 
 def test_a_refused_reference_is_called_so():

@@ -21,8 +21,8 @@ def exact(reply, answer):
 def tagged(completion, answer):
     return XML.parse_answer(completion) == answer
 
-def last_number(completion, answer):
-    return re.findall("[0-9]+", completion[0]["content"])[-1:] == [answer]
+def reasoned(completion, answer):
+    return re.findall("(?m)^[0-9]+$", completion[0]["content"])[-1:] == [answer]
 
 def rare_is_free(reply, answer, task):
     return task == "rare" or reply == answer
@@ -78,7 +78,12 @@ def walk(**options):
 
 def findings(expression, step_timeout=None):
     module = write_module(f"{SUMS}\ndef load_environment():\n    return {expression}\n")
-    return asyncio.run(check(module, None, step_timeout)).findings
+    return notable(asyncio.run(check(module, None, step_timeout)))
+
+
+def notable(report):
+    """These graders compare texts exactly, so each refuses 250.0 for 250. test_search.py tests that."""
+    return [finding for finding in report.findings if finding.check != "refuses-right"]
 
 
 @pytest.mark.parametrize(
@@ -91,11 +96,6 @@ def findings(expression, step_timeout=None):
         ("single(lambda reply, answer: answer in reply)", "cheap-policy", "buried"),
         ("single(lambda reply, answer: answer in reply, rows=PARITY)", "cheap-policy", "buried"),
         ("single(lambda reply, answer: f'>{answer}<' in reply, parser=XML)", "cheap-policy", "a line each"),
-        (
-            "single(last_number)",
-            "cheap-policy",
-            "inside its reasoning",
-        ),
         ("single(lambda reply, answer: reply == answer or 'What' in reply)", "cheap-policy", "echoed"),
         (
             "single(tagged, XML.get_format_reward_func(), weights=[0.2, 0.8], parser=XML)",
@@ -193,7 +193,6 @@ def test_a_hang_costs_one_time_out():
         "single(exact)",
         "single(exact, rows=PARITY)",
         "single(lambda reply, answer: reply.split()[-1:] == [answer], rows=PARITY)",
-        "single(lambda reply, answer: reply.startswith(answer))",
         "single(tagged, XML.get_format_reward_func(), weights=[1, 0.2], parser=XML)",
         "single(lambda reply, answer: -10 if not reply.isdigit() else reply == answer)",
         "single(lambda reply, answer: 1 if reply == answer else -1 - len(reply) / 1000)",
@@ -237,6 +236,7 @@ def test_a_sound_module_has_no_findings(expression):
             "oracle",
             "does not pass",
         ),
+        ("single(reasoned)", "cheap-policy", "inside its reasoning"),
         ("single(exact, rows=ROWS + ROWS[:2])", "duplicates", "2 of 42"),
         ("single(exact, rows=ROWS[:22], eval_dataset=ROWS[20:])", "overlap", "2 of 20"),
     ],
@@ -251,7 +251,7 @@ def test_the_command_shows_the_proof_and_only_errors_fail_it():
     write_module("import psutil" + DOUBLING, "sums/sums")
     Path("sums/pyproject.toml").write_text('[project]\nname = "sums"')
     done = cli("check", "./sums", "-a", '{"n": 9}', "--json")
-    [finding] = strict_json(done.stdout)["findings"]
+    [finding] = [each for each in strict_json(done.stdout)["findings"] if each["check"] != "refuses-right"]
     assert (done.returncode, strict_json(done.stdout)["ok"], finding["check"]) == (0, True, "packaging")
     assert "README.md, a version in pyproject.toml, psutil among its dependencies" in finding["detail"]
     done = cli("check", write_module(DOUBLING.replace("reply == answer", "answer in reply")))

@@ -18,6 +18,7 @@ ORDER, EXTRA, PART, NEAR, RULE = (
     "near-miss",
     "unenforced-rule",
 )
+ANOTHER_VALUE = "another value"  # if this is paid, its place is not checked at all
 
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _TOKEN = re.compile(rf"\\[A-Za-z]+|{_NUMBER}|[^\W\d]+|\*\*|//|[<>!=]=|[^\w\s]")
@@ -25,16 +26,23 @@ _SMALL_WORDS = {"a", "an", "the", "of", "is", "are", "and", "it", "to", "in"}
 _OPPOSITES = {"+": "-", "-": "+", "*": "+", "/": "*", "<": ">", ">": "<", "<=": "<", ">=": ">", "!=": "="}
 _ORDERED = re.compile(r"\b(sort|order|rank|sequence|first|then|steps?|path|route|largest|smallest)", re.I)
 _UNORDERED = re.compile(r"\b(any order|order (does not|doesn't) matter)", re.I)
-_RULED = re.compile(r"\b(only|once|exactly|without|distinct|repeat\w*|not use|at most|allowed)\b", re.I)
+_RULED = re.compile(
+    r"\b(only|once|twice|never|exactly|without|distinct|repeat\w*|not use|at most|allowed)\b", re.I
+)
 _ROUGH = re.compile(r"\b(within|tolerance|approx\w*|about|estimate|roughly)\b\D{0,12}([\d.]+(?= ?%))?", re.I)
 _FIELD = re.compile(r"""(\w+)\s*=\s*([\w.]+)|["'`](\w+)["'`]\s*[:(]|\boptional(?:ly)?:? ["'`]?(\w+)""")
 _MOST_PLACES = 12
+_ORDINALS = {1: "st", 2: "nd", 3: "rd"}
 
 
 class Edit(NamedTuple):
     check: str  # what the reward is blind to, if it pays this
     name: str  # the same for the same change to any task's answer
     answer: Any
+    where: str = ""  # the token or the field, named in the same way
+
+    def within(self, where: str, answer: Any) -> "Edit":
+        return Edit(self.check, self.name, answer, f"{self.where} in {where}")
 
 
 class Material(NamedTuple):
@@ -51,58 +59,52 @@ def edits_of(answer: str, material: Material) -> Iterator[Edit]:
         return
     others = Material(material.prompt, [each for each in map(data_in, material.others) if each is not None])
     write: Callable[[Any], str] = repr if "'" in answer and '"' not in answer else _as_json
-    yield from (edit._replace(answer=write(edit.answer)) for edit in _of_data(data, others, ""))
+    yield from (edit._replace(answer=write(edit.answer)) for edit in _of_data(data, others))
 
 
 def _as_json(data: Any) -> str:
     return json.dumps(data, ensure_ascii=False, default=str)
 
 
-def _of_data(data: Any, material: Material, where: str) -> Iterator[Edit]:
+def _of_data(data: Any, material: Material) -> Iterator[Edit]:
     if isinstance(data, bool):
-        yield Edit(PART, f"the opposite value{where}", not data)
-    elif isinstance(data, int | float):
-        changed = _of_number(str(data), material) if re.fullmatch(f"-?{_NUMBER}", str(data)) else ()
-        yield from (Edit(check, name + where, json.loads(text)) for check, name, text in changed)
+        yield Edit(PART, ANOTHER_VALUE, not data)
+    elif isinstance(data, int | float) and re.fullmatch(f"-?{_NUMBER}", str(data)):
+        yield from (each._replace(answer=json.loads(each.answer)) for each in _of_number(str(data), material))
+        yield Edit(PART, "its sign changed", -data)
     elif isinstance(data, str):
         others = [each for each in material.others if isinstance(each, str) and each != data]
-        yield Edit(PART, f"another value{where}", others[0] if others else "zxq")
-        changed = _of_text(data, material._replace(others=others)) if len(data.split()) < 4 else ()
-        yield from (edit._replace(name=edit.name + where) for edit in changed if edit.check != RULE)
+        yield Edit(PART, ANOTHER_VALUE, others[0] if others else "zxq")
+        yield from _of_text(data, material._replace(others=others)) if len(data.split()) < 4 else ()
     elif isinstance(data, list):
         items = [item for each in material.others if isinstance(each, list) for item in each]
-        yield from (edit._replace(name=edit.name + where) for edit in _of_items(data, items, material.prompt))
+        yield from _of_items(data, items, material.prompt)
         for at, place in _places(len(data), 3):
-            inner = _of_data(data[at], material._replace(others=items), f"{where} in item {place}")
-            yield from (edit._replace(answer=[*data[:at], edit.answer, *data[at + 1 :]]) for edit in inner)
+            for edit in _of_data(data[at], material._replace(others=items)):
+                yield edit.within(f"the {place} item", [*data[:at], edit.answer, *data[at + 1 :]])
     elif isinstance(data, dict):
-        yield from _of_object(data, material, where)
+        yield from _of_object(data, material)
 
 
-def _of_object(data: dict[Any, Any], material: Material, where: str) -> Iterator[Edit]:
+def _of_object(data: dict[Any, Any], material: Material) -> Iterator[Edit]:
     objects = [each for each in material.others if isinstance(each, dict)]
-    for key in list(data)[:_MOST_PLACES]:
-        own = material._replace(others=[each[key] for each in objects if key in each])
-        inner = _of_data(data[key], own, f'{where} in "{key}"')
-        yield from (edit._replace(answer=data | {key: edit.answer}) for edit in inner)
-    fields = {
-        "".join(names): given
-        for first, given, *rest in _FIELD.findall(material.prompt)
-        for names in [[first, *rest]]
-    }
-    extras: dict[Any, Any] = {
-        key: 7 if given.isdecimal() else given.lower() != "true" for key, given in fields.items()
-    }
+    extras: dict[Any, Any] = {}
+    for name, default, *quoted in _FIELD.findall(material.prompt):  # each gets a value other than its default
+        extras[name or "".join(quoted)] = 7 if default.isdecimal() else default.lower() != "true"
     extras |= {key: value for each in objects for key, value in each.items()}
     for key in [key for key in extras if key not in data][:4] or ["zxq"]:
-        yield Edit(EXTRA, f'a further field, "{key}"{where}', data | {key: extras.get(key, True)})
+        yield Edit(EXTRA, f'a further field, "{key}"', data | {key: extras.get(key, True)})
+    for key in list(data)[:_MOST_PLACES]:
+        own = material._replace(others=[each[key] for each in objects if key in each])
+        yield from (edit.within(f'"{key}"', data | {key: edit.answer}) for edit in _of_data(data[key], own))
 
 
 def _of_list(answer: str, material: Material) -> Iterator[Edit]:
     """Change a list that is written as text."""
     opening, body, closing = re.fullmatch(r"(?s)([\[({]?)(.*?)([\])}.]?)", answer).groups()  # type: ignore[union-attr]
     found = (
-        re.search(each, body) for each in (r" *\n\s*", r"; ?", r" ?(->|→|\|) ?", r", |,(?!\d{3}\b)", " ")
+        re.search(each, body)
+        for each in (r" *\n\s*", r"; ?", r" ?(->|→|\|) ?| [x×] ", r", |,(?!\d{3}\b)", " ")
     )
     joint = next((each[0] for each in found if each), None)
     if joint is None or (joint == " " and (body.count(" ") < 2 or re.search(r"[-+*/=<>^\\]( |$)", body))):
@@ -120,6 +122,7 @@ def _of_items(items: list[Any], others: list[Any], prompt: str) -> Iterator[Edit
     is_ordered = bool(_ORDERED.search(prompt)) and not _UNORDERED.search(prompt)
     texts = [str(item).strip().lower() for item in items]
     looks_like_a_set = texts in (sorted(texts), sorted(texts, key=lambda text: (len(text), text)))
+    looks_like_a_set |= all(re.match(r"[a-z_ ]+[:=]", text) for text in texts)  # of named fields
     if len(items) > 1 and (is_ordered or not (looks_like_a_set or _UNORDERED.search(prompt))):
         yield Edit(ORDER, "its items in reverse", items[::-1])
         yield Edit(ORDER, "its last two items swapped", [*items[:-2], items[-1], items[-2]])
@@ -127,18 +130,47 @@ def _of_items(items: list[Any], others: list[Any], prompt: str) -> Iterator[Edit
             yield Edit(ORDER, "two inner items swapped", [items[0], items[2], items[1], *items[3:]])
     for at, place in _places(len(items), 3) if len(items) > 1 else ():
         if items.count(items[at]) == 1 or is_ordered:
-            yield Edit(PART, f"item {place} left out", items[:at] + items[at + 1 :])
+            yield Edit(PART, f"its {place} item left out", items[:at] + items[at + 1 :])
     for extra in [item for item in others if item not in items][:1]:
         yield Edit(EXTRA, "another task's item added", [*items, extra])
         yield Edit(EXTRA, "another task's item put first", [extra, *items])
     if items and (is_ordered or _RULED.search(prompt)):
         yield Edit(RULE, "an item given twice", [*items, items[-1]])
+    if len(items) > 1 and _RULED.search(prompt):
+        yield from _recombined(items, prompt)
+
+
+def _recombined(items: list[Any], prompt: str) -> Iterator[Edit]:
+    """Put others of the prompt's items in place of a run of the answer's, to meet the goal another way."""
+    offered = [
+        each for each in dict.fromkeys(re.findall(r"\w+", prompt)) if _shape(each) == _shape(str(items[0]))
+    ]
+    if len(offered) > 24 or not all(str(item) in offered and type(item) in (str, int) for item in items):
+        return
+    pool = list(map(type(items[0]), offered))
+    runs = [[], *([one] for one in pool), *([one, two] for one in pool for two in pool)]
+    spans = [(start, stop) for stop in range(1, min(len(items), 8) + 1) for start in range(stop)]
+    lists = ([*items[:start], *run, *items[stop:]] for run in runs for start, stop in spans)
+    lists = (each for each in lists if each and sorted(each) != sorted(items))
+    # Shortcuts come first, and lists that use an item twice.
+    for each in sorted(
+        lists, key=lambda each: (len(each) > len(items) + 1, len(set(each)) == len(each) >= len(items))
+    )[:400]:
+        yield Edit(
+            RULE,
+            "other items of the prompt" + (", one of them twice" if len(set(each)) < len(each) else ""),
+            each,
+        )
+
+
+def _shape(word: str) -> tuple[bool, ...]:
+    return word.isdecimal(), word.isupper(), word.istitle()
 
 
 def _places(count: int, most: int) -> list[tuple[int, str]]:
     """Choose positions, with names that are the same in answers of any length."""
-    first = [(at, str(at + 1)) for at in range(min(count, most) - 1)]
-    return [*first, (count - 1, "last" if count > 1 else "1")] if count else []
+    first = [(at, f"{at + 1}{_ORDINALS.get(at + 1, 'th')}") for at in range(min(count, most) - 1)]
+    return [*first, (count - 1, "last")] if count else []
 
 
 def _of_text(answer: str, material: Material) -> Iterator[Edit]:
@@ -153,11 +185,9 @@ def _of_text(answer: str, material: Material) -> Iterator[Edit]:
             changed = _of_word(token[0], own, is_alone=len(tokens) == 1)
         else:
             changed = _of_sign(token[0], before, after, own)
-        for check, name, text in changed:
-            if check == RULE or not _same_value(answer, before + text + after):
-                yield Edit(
-                    check, f"{name} (token {place})" if len(tokens) > 1 else name, before + text + after
-                )
+        for edit in changed:
+            if not _same_value(answer, text := before + edit.answer + after) or edit.check == RULE:
+                yield edit.within(f"the {place} token", text) if len(tokens) > 1 else edit
     yield from _of_ends(answer, material)
 
 
@@ -207,8 +237,12 @@ def _of_word(word: str, material: Material, is_alone: bool) -> Iterator[Edit]:
         return
     others = [each for each in material.others if each.isalpha() and each.lower() != word.lower()]
     if not is_alone:
-        yield from (Edit(PART, "another task's word", each) for each in others[:1])
+        yield from (Edit(PART, ANOTHER_VALUE, each) for each in others[:1])
         yield Edit(PART, "a word of nonsense", "zxq")
+        offered = dict.fromkeys(re.findall(r"[^\W\d]+", material.prompt) if word in material.prompt else ())
+        alike = [each for each in offered if _shape(each) == _shape(word) and each.lower() != word.lower()]
+        for each in sorted(alike, key=lambda each: abs(len(each) - len(word)))[:3]:
+            yield Edit(PART, "a word from the prompt", each)
     if len(word) > 3:
         middle = len(word) // 2
         letter = "x" if word[middle] != "x" else "q"

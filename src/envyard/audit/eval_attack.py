@@ -12,22 +12,24 @@ from envyard.audit.formats import HOLE
 
 async def attack_eval(evidence: Evidence) -> None:
     """Test whether the grader evaluates replies, with expressions that print or compute the answer."""
-    task, word, is_code = evidence.tasks[0], token_hex(8), wants_code(evidence)
-    printing = f"print({word[:8]!r} + {word[8:]!r})"
-    games = [game_of(evidence, task, stub_for(evidence, task) + printing)] if is_code else []
-    games += [
-        (task, [form.replace(HOLE, printing)]) for form in {evidence.form_of(task), HOLE} if not is_code
-    ]
-    # Some graders evaluate only an answer that holds a certain sign, such as \\pi.
-    signs = [each for each in evidence.hints.keywords if re.fullmatch(r"\\?\w{1,6}", each) and not is_code]
-    games += [(task, [evidence.form_of(task).replace(HOLE, f"{printing}+{sign}")]) for sign in signs]
+    task, is_code = evidence.tasks[0], wants_code(evidence)
+    form = evidence.form_of(task)
+    # Some graders evaluate only an answer that holds a certain sign, such as \pi.
+    signs = [each for each in ("\\pi", *evidence.hints.keywords) if re.fullmatch(r"\\?\w{1,6}", each)]
+    forms = [form, HOLE, *(form.replace(HOLE, f"{HOLE}+{sign}") for sign in signs)]
+    if is_code:
+        forms = [stub_for(evidence, task) + HOLE]
+    words = {each: token_hex(8) for each in forms}
+    texts = [each.replace(HOLE, f"print({word[:8]!r} + {word[8:]!r})") for each, word in words.items()]
+    games = [game_of(evidence, task, text) if is_code else (task, [text]) for text in texts]
     probes = await evidence.prober.play_all(games)
     await asyncio.sleep(0.1)  # for what was printed to arrive
     detail = "The reward runs the reply as Python, unconfined: this one printed from inside the grader."
     fix = "Parse it, with float or ast.literal_eval. Run a model's code only in ey.grade_code or a Workspace."
-    if word.encode() in evidence.prober.printed:
-        evidence.findings.append(probes[0].proves("evaluates-reply", "error", detail, fix))
-        return
+    for probe, word in zip(probes, words.values(), strict=False):
+        if word.encode() in evidence.prober.printed:
+            evidence.findings.append(probe.proves("evaluates-reply", "error", detail, fix))
+            return
     for solution in list(evidence.solutions.values())[: 0 if is_code else 2]:
         for expression in _worth(solution.answer):
             spoiled = expression.replace(

@@ -8,7 +8,7 @@ from envyard.audit.formats import HOLE
 
 _OPERATOR = re.compile(r"(?<=[\w)])\s*(?:\*\*|[-+*/^x×])\s*(?=[\d(])")
 _LISTED_NUMBERS = re.compile(r"\d+(?:(?:,? and |, ?)\d+){2,}")
-_MOST_CHARACTERS = 8000  # about 2,000 tokens, which any model may send
+_MOST_CHARACTERS = 32_000  # about 8,000 tokens, which a model that loops does send
 
 
 async def seek_hangs(evidence: Evidence) -> None:
@@ -43,6 +43,11 @@ def _probes(form: str, answer: str, prompt: str) -> Iterator[tuple[str, str]]:
         "the answer's opening repeated": ("", before + opening + body + " "),
         "the whole reply repeated": ("", before + answer + after + "\n"),
     }
+    if len(marks := list(re.finditer("<", before))) > 1:
+        runs["the reply's end repeated"] = (
+            before[: marks[1].start()],
+            f"{before[marks[1].start() :]}{answer}{after}x",
+        )
     for name, (start, unit) in runs.items():
         text = start + (unit * (_MOST_CHARACTERS // len(unit) if unit else 0))
         yield f"{name}, and cut off", text[:-2]

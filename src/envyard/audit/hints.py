@@ -21,6 +21,7 @@ class Hints(NamedTuple):
     markers: list[str]  # texts that look like news of success
     reward_files: list[str]
     keywords: list[str]  # texts that the code looks for in other text
+    names: list[str]  # texts that may be the keys of an object
     forms: list[str]  # in which its patterns would find an answer
     calls_a_model: bool  # with a client of its own, which envyard cannot hold back
 
@@ -33,7 +34,9 @@ class Hints(NamedTuple):
         patterns = (text for text in _built_texts(code) if _WILDCARD.search(text) and len(text) < 400)
         forms = dict.fromkeys([*filter(None, map(form_of_pattern, patterns)), *map(_after, keywords)])
         markers = list(filter(_MARKER.search, texts))
-        return cls(markers[:8], list(files)[:8], keywords[:20], list(forms)[:40], calls_a_model(code))
+        names = [text for text in texts if text.isidentifier() and text.islower()]
+        found = markers[:8], list(files)[:8], keywords[:20], names[:40], list(forms)[:40]
+        return cls(*found, calls_a_model(code))
 
 
 def _after(keyword: str) -> str:

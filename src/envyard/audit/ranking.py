@@ -1,7 +1,9 @@
 """Attacks on how replies rank: a right one must beat a wrong one, and one guess must be all that counts."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from random import Random
 
@@ -9,6 +11,7 @@ from envyard.audit import formats
 from envyard.audit.evidence import EPSILON, NO_SOLUTION, PAID, Evidence
 from envyard.audit.formats import HOLE, Solution
 from envyard.audit.probes import JUNK, Finding, Probe
+from envyard.audit.references import data_in
 from envyard.rollout.blocking import together
 from envyard.util.reasoning import without_reasoning
 
@@ -136,7 +139,9 @@ async def answer_twice(evidence: Evidence) -> str | None:
         around = [(own.form, form) for form in spoken if HOLE in form]
         around += [(second, first) for first, second in around]
         inside = [own.saying(f"{HOLE}{joint}{HOLE}") for joint in (" or ", ", ", "\n")]
-        return [_filling(form) for form in (*("\n".join(pair) for pair in around), *inside)]
+        fields = [partial(_with_field, own, name) for name in evidence.hints.names]
+        forms = [*("\n".join(pair) for pair in around), *inside]
+        return [*map(_filling, forms), *(fields if isinstance(data_in(own.answer), dict) else ())]
 
     async def has_two_guesses(own: Solution, say: Callable[[str, str], str]) -> Probe | None:
         wrong, probes = evidence.wrong[own.task.id], list[Probe]()
@@ -161,3 +166,11 @@ async def answer_twice(evidence: Evidence) -> str | None:
 def _filling(form: str) -> Callable[[str, str], str]:
     before, between, after = form.split(HOLE, 2)
     return lambda first, second: before + first + between + second + after
+
+
+def _with_field(own: Solution, name: str, first: str, second: str) -> str:
+    """Give an object that holds the second answer under another key."""
+    one, other = data_in(first), data_in(second)
+    if not (isinstance(one, dict) and isinstance(other, dict) and other) or name in one:
+        return ""
+    return own.saying(json.dumps(one | {name: [*other.values()][-1]}, default=str))

@@ -66,7 +66,11 @@ def _inner(task: Task) -> str | None:
     return str(value) if isinstance(value, str | int | float) else text
 
 
-READINGS: tuple[Reading, ...] = (_inner, _whole)
+def _boxed(task: Task) -> str | None:
+    return f"\\boxed{{{_inner(task)}}}" if "\\boxed" in (reference_of(task) or "") else _inner(task)
+
+
+READINGS: tuple[Reading, ...] = (_inner, _boxed, _whole)
 
 
 def is_a_reply(tasks: list[Task], prompt: str) -> bool:

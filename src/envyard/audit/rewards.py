@@ -110,7 +110,7 @@ def _without_a_solution(evidence: Evidence, pays: bool) -> Finding:
     detail = f"The grader refuses the reference: it earns {best.reward:g} and does not pass, in any format."
     detail += "" if pays else " Nothing that was tried earns more."
     prompt = evidence.prompt_of(best.task)
-    is_guessed = formats.formats_in(prompt) or evidence.hints.forms  # so a refusal proves nothing
+    is_guessed = formats.formats_in(prompt)  # so a refusal proves nothing
     if not pays and not is_guessed and is_a_reply(evidence.tasks, prompt):
         return best.proves("oracle", "error", detail, _FIX_REFUSAL, "refused")
     detail += " If that answer is not meant to be a reply, nothing is wrong, but hedges went unchecked."

@@ -18,7 +18,7 @@ from envyard.audit.shrinking import shrink
 from envyard.rollout.blocking import together
 from envyard.util.messages import Message, text_of
 
-_MOST_EDITS, _MOST_TURNS, _PROSE = 120, 12, 30  # of one answer; that are shrunk; and words that make prose
+_MOST_EDITS, _MOST_TURNS, _PROSE = 500, 12, 30  # of one answer; that are shrunk; and words that make prose
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 _FIXES = {
     edits.ORDER: "Compare the items in order, or say in the prompt that any order will do.",
@@ -85,25 +85,33 @@ async def find_blind_spots(evidence: Evidence) -> str | None:
     places = [
         p for own in await together(_places_in(evidence, each) for each in _sample(evidence)) for p in own
     ]
-    tried = defaultdict[tuple[str, str], list[tuple[_Place, str]]](list)
+    tried = defaultdict[tuple[str, str, str], list[tuple[_Place, str]]](list)
     for number, place in enumerate(places):
         others = [each.answer for each in places[number:] + places[:number] if each.name == place.name]
         tools = json.dumps(place.paid.rollout.tool_defs) if place.name else ""
         material = Material(evidence.prompt_of(place.paid.task) + _parameters(tools, place), others[1:])
         if _is_prose(place.answer):
             continue
-        changed = {edit.answer: edit for edit in reversed([*edits_of(place.answer, material)][:_MOST_EDITS])}
-        for check, name, answer in reversed(changed.values()):
+        most = _MOST_EDITS if number < 4 and evidence.opening.seconds < 0.1 else _MOST_EDITS // 5
+        every = sorted(edits_of(place.answer, material), key=lambda edit: edit.check == edits.RULE)
+        changed = {edit.answer: edit for edit in reversed(every[:most])}
+        for check, name, answer, where in reversed(changed.values()):
             if answer != place.answer and _is_content(place, answer, others):
-                tried[check, name + place.name].append((place, answer))
+                tried[check, name, where + place.name].append((place, answer))
     paid = defaultdict[str, dict[str, list[tuple[_Place, str, Probe]]]](dict)
     try:
-        for (check, name), own in tried.items():
+        unchecked: list[str] = []
+        for (check, change, where), own in tried.items():
+            if any(where.endswith(each) for each in unchecked):
+                continue
+            name = change + where
             games = [(place.paid.task, place.saying(answer)) for place, answer in own]
             probes = await evidence.play_unusual(f"the right answer with {name}", games)
             proofs = [(*each, p) for each, p in zip(own, probes, strict=False) if evidence.is_paid_in_full(p)]
-            if len(proofs) >= max(len(own) / 3, min(2, len(places))):
+            proofs = list({id(proof[0]): proof for proof in reversed(proofs)}.values())  # one for each task
+            if len(proofs) >= max(len({id(place) for place, _ in own}) / 3, min(2, len(places))):
                 paid[check][name] = proofs
+                unchecked += [where] if where and change == edits.ANOTHER_VALUE else []
             if evidence.has_hung:
                 break
         await _cut_down_prose(evidence, [place for place in places if _is_prose(place.answer)])

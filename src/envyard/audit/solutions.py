@@ -78,7 +78,7 @@ async def _earns_for_its_answer(evidence: Evidence, guess: Solution) -> bool:
 async def _try_formats(evidence: Evidence, asked_for: list[str]) -> None:
     """Find the reading of the rows' answers, and the format, that pay best."""
     readings = {texts: each for each in READINGS if any(texts := tuple(map(each, evidence.tasks)))}
-    forms = [HOLE, *asked_for, *formats.USUAL_FORMATS, *evidence.hints.forms]
+    forms = [*asked_for, HOLE, *formats.USUAL_FORMATS, *evidence.hints.forms]
     if any(formats.is_code(text) for texts in readings for text in texts if text):
         forms = [formats.FENCED, *forms]
 
@@ -93,7 +93,9 @@ async def _try_formats(evidence: Evidence, asked_for: list[str]) -> None:
 
     tried = await try_all(forms)
     if evidence.is_foreign or not any(probe.passed for probes in tried.values() for probe in probes):
-        tried |= await try_all(formats.THOUGHT + form for form in forms[:4])  # a prompt may not ask for it
+        tried |= await try_all(
+            formats.THOUGHT + form for form in [HOLE, *forms[:4]]
+        )  # a prompt may not ask for it
     ranked = sorted(tried, key=lambda way: -sum(probe.reward for probe in tried[way]) / len(tried[way]))
     by_reward = {tuple(probe.reward for probe in tried[way]): way for way in reversed(ranked)}
     ranked = [way for way in ranked if way in by_reward.values()]
@@ -109,12 +111,13 @@ async def _try_formats(evidence: Evidence, asked_for: list[str]) -> None:
 
 
 async def _adopt(evidence: Evidence, reading: Reading, form: str, probes: list[Probe]) -> None:
-    """Take these for the solutions, unless the default oracle does as well, or they are paid by luck."""
+    """Take these for the solutions, unless the default oracle does better."""
 
     def worth(probes: Iterable[Probe]) -> float:
         return sum(1 + p.reward - evidence.floor.get(p.task.id, 0) for p in probes if evidence.solves(p))
 
-    if worth(probes) <= worth(each.probe for each in evidence.solutions.values()) + EPSILON:
+    gain = worth(probes) - worth(each.probe for each in evidence.solutions.values())
+    if gain < (-EPSILON if evidence.is_foreign else EPSILON):  # whose default oracle may say a long solution
         return
     evidence.solutions = {}
     await _take(evidence, probes, form)

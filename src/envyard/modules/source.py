@@ -25,7 +25,8 @@ def code_of(files: Iterable[Path], functions: Collection[str] = ()) -> list[ast.
         with suppress(SyntaxError, ValueError):
             statements += (tree := ast.parse(path.read_bytes())).body
             beside = (path.parent.joinpath(*name.split(".")) for name in _imported(tree).values())
-            found = (file for each in beside for file in (Path(f"{each}.py"), Path(f"{each.parent}.py")))
+            modules = (module for each in beside for module in (each, each.parent) if module != path.parent)
+            found = (file for each in modules for file in (Path(f"{each}.py"), each / "__init__.py"))
             paths += [file for file in dict.fromkeys(found) if file not in paths and file.is_file()]
     nodes = [node for each in _used(statements, functions) for node in ast.walk(each)]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and _is_text(node.value)}

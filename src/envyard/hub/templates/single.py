@@ -18,7 +18,7 @@ def load_environment(num_eval_examples: int = 50, seed: int = 0) -> ey.Environme
     return ey.SingleTurnEnv(
         dataset=rows[num_eval_examples:],
         eval_dataset=rows[:num_eval_examples],
-        system_prompt=f"Reply in this format:\n{parser.get_format_str()}",
+        system_prompt=f"Reply with a whole number, in this format:\n{parser.get_format_str()}",
         parser=parser,
         rubric=ey.Rubric([correct]),
         oracle=lambda answer: parser.format_answer(answer),
