@@ -17,15 +17,14 @@ from typing import Any, NamedTuple
 from envyard.core.types import Reply
 from envyard.kinds.exchanges import Exchange, Exchanges, has_hung_up
 from envyard.kinds.relay import RelayEpisode, check_request
-from envyard.policies.apis.base import Json, parts_of
-from envyard.policies.apis.served import anthropic, chat, responses
-from envyard.policies.apis.served.base import FULL, Asked, Served, content_of
+from envyard.policies.apis.base import Api, Asked, Json, parts_of
+from envyard.policies.apis.serving import FULL, content_of
+from envyard.policies.apis.table import APIS
 from envyard.util.messages import Message, Tools
 from envyard.util.plain import digest, dumps, json_safe, loads, oversized
 
 MOST_BYTES = 32 * 2**20  # of a request
 _MOST_FROM_A_WORKSPACE = 64  # connections
-_SERVED = {"completions": chat.CHAT, "responses": responses.RESPONSES, "messages": anthropic.ANTHROPIC}
 _JSON, _STREAM = "application/json", "text/event-stream"
 _BEAT = 0.8  # seconds between two signs of life
 _LONGEST_SILENCE = 20.0  # seconds before the first, for a client that says how long it waits
@@ -157,7 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(401, "That is not this episode's key.")
         if self._last_word() == "count_tokens":  # no more than a guess
             return self._send(200, dumps({"input_tokens": len(data) // 4}))
-        if not (api := _SERVED.get(self._last_word())):
+        api = next((each for each in APIS.values() if each.path.split("/")[-1] == self._last_word()), None)
+        if api is None:
             return self._refuse(404, "Only Chat Completions, Responses and Messages are served.")
         try:
             body, asked = self._read(api, data)
@@ -175,11 +175,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _last_word(self) -> str:
         return self.path.partition("?")[0].rstrip("/").rpartition("/")[2]
 
-    def _read(self, api: Served, data: bytes) -> tuple[Json, Asked]:
+    def _read(self, api: Api, data: bytes) -> tuple[Json, Asked]:
         body = loads(data)
         if why := oversized(body):
             raise ValueError(why)
-        asked = api.read(body := json_safe(body), self._exchanges.items)
+        asked = api.read_request(body := json_safe(body), self._exchanges.items)
         messages, tools, constraints = asked.messages, asked.tools, dict(asked.constraints)
         if asked.previous:
             messages, tools = _continued(self._exchanges.conversations[asked.previous], messages, tools)
@@ -190,7 +190,7 @@ class _Handler(BaseHTTPRequestHandler):
             constraints["optional_media"] = True
         return body, asked._replace(messages=messages, tools=tools, constraints=constraints)
 
-    def _answer(self, api: Served, body: Json, asked: Asked) -> None:
+    def _answer(self, api: Api, body: Json, asked: Asked) -> None:
         model, is_streamed = str(body.get("model")), bool(body.get("stream"))
         if not (relay := self._serving.relay_for(model)):
             return self._send(400, _error(_FULL))
@@ -205,8 +205,8 @@ class _Handler(BaseHTTPRequestHandler):
             digest(model, question), self.connection, is_a_retry, question[-1], ask
         )
         reply = self._wait_for(exchange, api, is_streamed)
-        whole = api.write(reply, body) if reply else {}
-        if reply and api is not chat.CHAT:
+        whole = api.write_reply(reply, body) if reply else {}
+        if reply and api is not APIS["chat"]:
             self._exchanges.conversations[whole["id"]] = [*asked.messages, reply.message], asked.tools
             self._exchanges.items |= {item["id"]: item for item in whole.get("output", ())}
         exchange.is_delivered |= not has_hung_up(self.connection)
@@ -219,7 +219,7 @@ class _Handler(BaseHTTPRequestHandler):
         events = api.events(whole) if reply else [api.failure(_FULL)]
         return self._send(200, b"".join(map(_event, events)), _STREAM)
 
-    def _wait_for(self, exchange: Exchange, api: Served, is_streamed: bool) -> Reply | None:
+    def _wait_for(self, exchange: Exchange, api: Api, is_streamed: bool) -> Reply | None:
         """Meanwhile a stream gets comments, and any other client the spaces with which JSON may begin."""
         silence = _BEAT
         with suppress(ValueError):

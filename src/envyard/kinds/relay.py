@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from envyard.core.environment import ExternalEpisode
 from envyard.core.types import Constraints, Reply, Step, Task
-from envyard.policies.apis.base import parts_of
-from envyard.policies.apis.served.base import Asked
+from envyard.policies.apis.base import Asked, parts_of
 from envyard.util.errors import InfraError
 from envyard.util.messages import Message, text_of, with_parsed_arguments
 from envyard.util.plain import digest, plain

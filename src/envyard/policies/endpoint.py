@@ -147,7 +147,7 @@ class EndpointPolicy(ManagedPolicy):
         if request.constraints.get("optional_media"):
             refused = [kind for kind, feature in _PARTS.items() if feature in without]
             request = replace(request, messages=without_media(request.messages, refused))
-        return self._api.write(request, settings, without)
+        return self._api.write_request(request, settings, without)
 
     async def _send(self, attempt: _Attempt) -> Reply:
         request, reader, pending = attempt.request, self._api.reader(), self._retries.pending

@@ -21,7 +21,7 @@ from envyard.kinds.gateway import Gateway, open_gateway
 from envyard.kinds.relay import ModelRequest, RelayEpisode
 from envyard.kinds.rubric import Rubric
 from envyard.kinds.tasks import Dataset
-from envyard.policies.apis.served.base import Asked
+from envyard.policies.apis.base import Asked
 from envyard.policies.ask import consult
 from envyard.sandbox.workspace import Workspace
 from envyard.util.calling import ByName, MaybeAsync, maybe_await

@@ -11,7 +11,7 @@ from openai.types.chat import ChatCompletion
 
 from envyard.kinds.gateway import open_gateway
 from envyard.kinds.relay import RelayEpisode
-from envyard.policies.apis.served.chat import write_reply
+from envyard.policies.apis.chat import write_reply
 from envyard.util.messages import Message
 
 

@@ -1,12 +1,15 @@
 """Anthropic's Messages."""
 
-from collections.abc import Container
+import os
+from collections.abc import Container, Iterator, Mapping
 from itertools import takewhile
+from typing import Any
 
 from envyard.core.policy import Request
-from envyard.core.types import Usage
+from envyard.core.types import Constraints, Reply, Usage
 from envyard.policies.apis.base import (
     Api,
+    Asked,
     Json,
     Reader,
     as_it_came,
@@ -16,11 +19,16 @@ from envyard.policies.apis.base import (
     reported_cost,
 )
 from envyard.policies.apis.quirks import Feature
-from envyard.util.messages import PROVIDER_ITEMS, Message, with_parsed_arguments
+from envyard.policies.apis.serving import HOSTED_TOOLS, constraints_of, content_of, function, named
+from envyard.util.images import image_part
+from envyard.util.messages import PROVIDER_ITEMS, Message, as_assistant, text_of, with_parsed_arguments
+from envyard.util.plain import dumps
 
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 _DELTAS["input_json_delta"] = "partial_json"
 _THINKING = ("thinking", "redacted_thinking")
+
+_BILLING = "x-anthropic-billing-header:"  # a block of Claude Code's that is for the server, not the model
 
 
 def write_request(request: Request, settings: Json, without: Container[Feature]) -> Json:
@@ -177,6 +185,108 @@ class AnthropicReader(Reader):
         return Usage(read, count(used, "output_tokens"), cached, thinking, reported_cost(used), written)
 
 
+# The gateway's end
+
+
+def read_request(body: Json, items: Mapping[str, Json]) -> Asked:
+    system = parts_of({"content": body.get("system")})
+    system = [each for each in system if each["text"] and not _is_billing(each["text"])]
+    messages = [{"role": "system", "content": _read_content(system)}] if system else []
+    for message in body["messages"]:
+        blocks = parts_of(message)
+        if message["role"] == "assistant":
+            messages.append(as_assistant(message_of(blocks)))
+            continue
+        for block in (each for each in blocks if each["type"] == "tool_result"):
+            result = _read_content(block.get("content") or "")
+            messages.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": result})
+        if rest := [each for each in blocks if each["type"] != "tool_result"]:
+            messages.append({"role": message["role"], "content": _read_content(rest)})
+    tools, left_out = [], []
+    for tool in body.get("tools") or ():
+        if "input_schema" in tool:
+            tools.append(function(tool["name"], tool.get("description"), tool["input_schema"]))
+        elif tool["type"].startswith(HOSTED_TOOLS):
+            left_out.append(tool.get("name", tool["type"]))
+        else:
+            raise ValueError(f"a tool of the type {tool['type']} cannot be passed on, as it has no schema")
+    previous = (body.get("thread") or {}).get("previous_message_id")
+    return Asked(messages, tools, _constraints(body), left_out, previous)
+
+
+def _is_billing(text: str) -> bool:
+    return text.startswith(_BILLING) and "\n" not in text.strip()
+
+
+def _constraints(body: Json) -> Constraints:
+    choice = body.get("tool_choice") or {"type": "auto"}
+    chosen = named(choice["name"]) if choice["type"] == "tool" else choice["type"].replace("any", "required")
+    if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
+        form = {"type": form["type"], "json_schema": {"name": "reply", "schema": form["schema"]}}
+    return constraints_of(body.get("stop_sequences"), chosen, form)
+
+
+def _read_content(content: Any) -> str | list[Json]:
+    return content_of([part for block in parts_of({"content": content}) for part in _read_block(block)])
+
+
+def _read_block(block: Json) -> list[Json]:
+    match block:
+        case {"type": "text", "text": text} | {"type": "document", "source": {"type": "text", "data": text}}:
+            return [{"type": "text", "text": text}]
+        case {"type": "tool_reference", "tool_name": name}:
+            return [{"type": "text", "text": f"The tool {name} is ready."}]
+        case {"type": "document", "source": {"content": inner}} | {"type": "search_result", "content": inner}:
+            return [part for each in parts_of({"content": inner}) for part in _read_block(each)]
+        case {"type": "image", "source": source}:
+            return [image_part(source.get("url") or _data_url(source))]
+        case {"type": "document", "source": {"url": url}}:
+            return [{"type": "file", "file": {"file_url": url}}]
+        case {"type": "document", "source": source}:
+            name = block.get("title") or "document.pdf"
+            return [{"type": "file", "file": {"filename": name, "file_data": _data_url(source)}}]
+    raise ValueError(f"a block of the type {block['type']} cannot be passed on")
+
+
+def _data_url(source: Json) -> str:
+    return f"data:{source['media_type']};base64,{source['data']}"
+
+
+def write_reply(reply: Reply, request: Json) -> Json:
+    text, calls = text_of(reply.message), calls_of(reply.message)
+    reason = "max_tokens" if reply.finish_reason == "length" else "tool_use" if calls else "end_turn"
+    return {
+        "id": f"msg_{os.urandom(12).hex()}",
+        "type": "message",
+        "role": "assistant",
+        "model": request.get("model", "envyard"),
+        "content": ([{"type": "text", "text": text}] if text or not calls else []) + calls,
+        "stop_reason": reason,
+        "stop_sequence": None,
+        "usage": {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens},
+    }
+
+
+def events(message: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            arguments = dumps(block["input"]).decode()
+            empty, delta = block | {"input": {}}, {"type": "input_json_delta", "partial_json": arguments}
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
+    yield {"type": "message_stop"}
+
+
+def failure(error: Json) -> Json:
+    return {"type": "error", "error": error}
+
+
 def _headers(key: str) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
@@ -185,9 +295,14 @@ ANTHROPIC = Api(
     "messages",
     write_request,
     AnthropicReader,
-    _headers,
-    frozenset({Feature.SEED}),
-    32_000,
-    "ANTHROPIC",
-    "https://api.anthropic.com/v1",
+    read_request,
+    write_reply,
+    events,
+    failure,
+    keep_alive=b'event: ping\ndata: {"type": "ping"}\n\n',
+    headers=_headers,
+    lacks=frozenset({Feature.SEED}),
+    max_tokens=32_000,
+    provider="ANTHROPIC",
+    url="https://api.anthropic.com/v1",
 )

@@ -3,17 +3,17 @@
 import json
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from envyard.core.policy import Request
-from envyard.core.types import Reply, Usage
+from envyard.core.types import Constraints, Reply, Usage
 from envyard.policies.apis.events import EventStream
 from envyard.policies.apis.quirks import Feature
 from envyard.policies.apis.refusal import BrokenReply, Refusal, finish_of
-from envyard.util.messages import PROVIDER_ITEMS, Message, as_assistant, text_of
+from envyard.util.messages import PROVIDER_ITEMS, Message, Tools, as_assistant, text_of
 from envyard.util.plain import json_safe
 
 Json = dict[str, Any]
@@ -123,12 +123,32 @@ def bearer(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
+class Asked(NamedTuple):
+    """A request in the chat shape. `previous` is the id of a reply that it goes on from."""
+
+    messages: list[Message]
+    tools: Tools
+    constraints: Constraints
+    left_out: Sequence[str] = ()  # the names of hosted tools
+    previous: str | None = None
+
+
 class Api(NamedTuple):
-    """`write` takes a request, its model and sampling settings, and the features to do without."""
+    """Both ends of one API: a client's, and then the gateway's.
+
+    `write_request` takes a request, its model and sampling settings, and the features to do without.
+    `read_request` takes a request, and the items of earlier replies by their ids. It raises for what it
+    refuses. `write_reply` takes the reply and its request, and `events` cuts what it wrote into a stream.
+    """
 
     path: str
-    write: Callable[[Request, Json, Container[Feature]], Json]
+    write_request: Callable[[Request, Json, Container[Feature]], Json]
     reader: Callable[[], Reader]
+    read_request: Callable[[Json, Mapping[str, Json]], Asked]
+    write_reply: Callable[[Reply, Json], Json]
+    events: Callable[[Json], Iterator[Json]]
+    failure: Callable[[Json], Json]  # the event for an error that comes once a stream has begun
+    keep_alive: bytes = b": waiting\n\n"
     headers: Callable[[str], dict[str, str]] = bearer  # for a key
     lacks: frozenset[Feature] = frozenset()
     max_tokens: int | None = None  # where the API has no default of its own

@@ -1,14 +1,29 @@
 """OpenAI's Responses. Each request carries the whole conversation, and the server is asked to store none."""
 
-from collections.abc import Container
+import os
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 from envyard.core.policy import Request
-from envyard.core.types import Usage
-from envyard.policies.apis.base import Api, Json, Reader, as_it_came, image_url, parts_of, usage_of
+from envyard.core.types import Constraints, Reply, Usage
+from envyard.policies.apis.base import Api, Asked, Json, Reader, as_it_came, image_url, parts_of, usage_of
 from envyard.policies.apis.quirks import Feature
 from envyard.policies.apis.refusal import Refusal
-from envyard.util.messages import PROVIDER_ITEMS, Message, text_of
+from envyard.policies.apis.serving import (
+    Offered,
+    constraints_of,
+    content_of,
+    flat_name,
+    hosted,
+    input_of,
+    named,
+    offered,
+)
+from envyard.util.images import image_part
+from envyard.util.messages import PROVIDER_ITEMS, Message, as_assistant, text_of
 from envyard.util.plain import dumps
+
+_FILE_FIELDS = ("filename", "file_data", "file_url", "file_id")
 
 
 def write_request(request: Request, settings: Json, without: Container[Feature]) -> Json:
@@ -129,5 +144,152 @@ def _without_nulls(item: Json) -> Json:
     }
 
 
+# The gateway's end
+
+
+def read_request(body: Json, items: Mapping[str, Json]) -> Asked:
+    if body.get("conversation"):
+        raise ValueError("there are no conversation objects here, so use input or previous_response_id")
+    messages: list[Message] = []
+    if body.get("instructions"):
+        messages.append({"role": "system", "content": body["instructions"]})
+    for item in _input(body):
+        if item.get("type") == "item_reference" or item.keys() == {"id"}:
+            if item["id"] not in items:
+                raise ValueError(f"there is no earlier item {item['id']}")
+            item = items[item["id"]]
+        _add(item, messages)
+    tools = {each.name: each.as_function() for each in offered(_tools(body))}
+    previous = body.get("previous_response_id")
+    return Asked(messages, list(tools.values()), _constraints(body), hosted(_tools(body)), previous)
+
+
+def _input(body: Json) -> list[Json]:
+    items = body["input"]
+    return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
+
+
+def _tools(body: Json) -> list[Json]:
+    later = (item["tools"] for item in _input(body) if item.get("type") == "additional_tools")
+    return [tool for tools in (body.get("tools") or (), *later) for tool in tools]
+
+
+def _add(item: Json, messages: list[Message]) -> None:
+    kind = item.get("type", "message")
+    if kind in ("message", "agent_message"):
+        messages.append({"role": item.get("role", "user"), "content": _read_content(item["content"])})
+    elif kind in ("function_call", "custom_tool_call"):  # which belongs to the text before it
+        said = messages.pop() if messages and messages[-1]["role"] == "assistant" else {}
+        arguments = item["arguments"] if kind == "function_call" else {"input": item["input"]}
+        name = flat_name(item["name"], item.get("namespace"))
+        calls = [*said.get("tool_calls", ()), {"id": item["call_id"], "name": name, "arguments": arguments}]
+        messages.append(as_assistant(said | {"tool_calls": calls}))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        messages.append(
+            {"role": "tool", "tool_call_id": item["call_id"], "content": _read_content(item["output"])}
+        )
+    elif kind not in ("reasoning", "additional_tools"):
+        raise ValueError(f"an item of the type {kind} cannot be passed on")
+
+
+def _constraints(body: Json) -> Constraints:
+    choice, form = body.get("tool_choice"), (body.get("text") or {}).get("format")
+    if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
+        choice = named(flat_name(choice["name"], choice.get("namespace")))
+    if form and form["type"] == "json_schema":
+        form = {"type": "json_schema", "json_schema": {k: v for k, v in form.items() if k != "type"}}
+    return constraints_of(None, choice, form)
+
+
+def _read_content(content: Any) -> str | list[Json]:
+    return content_of(list(map(_read_part, parts_of({"content": content}))))
+
+
+def _read_part(part: Json) -> Json:
+    if part["type"] == "input_image":
+        return image_part(part["image_url"])
+    if part["type"] == "input_file":
+        return {"type": "file", "file": {name: part[name] for name in _FILE_FIELDS if part.get(name)}}
+    if part["type"] == "encrypted_content":  # one agent's message to another, which no server has encrypted
+        return {"type": "text", "text": part["encrypted_content"]}
+    if "text" not in part:
+        raise ValueError(f"a part of the type {part['type']} cannot be passed on")
+    return {"type": "text", "text": part["text"]}
+
+
+def _call(call: Json, tools: Mapping[str, Offered]) -> Json:
+    item = call_item(call["id"], **call["function"])
+    if not (known := tools.get(item["name"])):
+        return item
+    item |= {"name": known.tool["name"]} | ({"namespace": known.namespace} if known.namespace else {})
+    if known.is_custom:
+        item |= {"type": "custom_tool_call", "input": input_of(item.pop("arguments"))}
+    return item
+
+
+def write_reply(reply: Reply, request: Json) -> Json:
+    name, text, usage = os.urandom(12).hex(), text_of(reply.message), reply.usage
+    tools = {each.name: each for each in offered(_tools(request))}
+    items = [_call(call, tools) for call in reply.message.get("tool_calls") or ()]
+    if text or not items:
+        part: Json = {"type": "output_text", "text": text, "annotations": []}
+        items.insert(0, {"type": "message", "role": "assistant", "content": [part]})
+    is_cut = reply.finish_reason == "length"
+    return {
+        "id": f"resp_{name}",
+        "object": "response",
+        "created_at": 0,
+        "model": request.get("model", "envyard"),
+        "status": "incomplete" if is_cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
+        "output": [
+            item | {"id": f"item_{name}_{at}", "status": "completed"} for at, item in enumerate(items)
+        ],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": request.get("tools") or [],
+        "usage": {
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+        },
+    }
+
+
+def events(response: Json) -> Iterator[Json]:
+    for number, (kind, fields) in enumerate(_events(response)):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _events(response: Json) -> Iterator[tuple[str, Json]]:
+    yield "created", {"response": response | {"status": "in_progress", "output": [], "usage": None}}
+    for index, item in enumerate(response["output"]):
+        where: Json = {"output_index": index, "item_id": item["id"]}
+        is_text = item["type"] == "message"
+        field = "input" if item["type"] == "custom_tool_call" else "arguments"
+        empty = {**item, "content": []} if is_text else {**item, field: ""}
+        yield "output_item.added", {"output_index": index, "item": empty}
+        if is_text:
+            part, where = item["content"][0], where | {"content_index": 0}
+            yield "content_part.added", where | {"part": {**part, "text": ""}}
+            yield "output_text.delta", where | {"delta": part["text"], "logprobs": []}
+            yield "output_text.done", where | {"text": part["text"], "logprobs": []}
+            yield "content_part.done", where | {"part": part}
+        else:
+            yield f"{item['type']}_{field}.delta", where | {"delta": item[field]}
+            yield f"{item['type']}_{field}.done", where | {"name": item["name"], field: item[field]}
+        yield "output_item.done", {"output_index": index, "item": item}
+    yield response["status"], {"response": response}
+
+
+def failure(error: Json) -> Json:
+    response = {"id": "resp_failed", "object": "response", "status": "failed", "error": error, "output": []}
+    return {"type": "response.failed", "sequence_number": 0, "response": response, "error": error}
+
+
 _LACKS = frozenset({Feature.SEED, Feature.PREFILL, Feature.STOP})
-RESPONSES = Api("responses", write_request, ResponsesReader, lacks=_LACKS)
+RESPONSES = Api(
+    "responses", write_request, ResponsesReader, read_request, write_reply, events, failure, lacks=_LACKS
+)

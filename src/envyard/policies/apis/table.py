@@ -1,4 +1,4 @@
-"""The three APIs, by the names that `--api` takes."""
+"""The three APIs, by the names that `--api` takes. The gateway serves each at its path."""
 
 from envyard.policies.apis import anthropic, chat, responses
 

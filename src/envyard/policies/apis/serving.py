@@ -1,12 +1,12 @@
-"""What the served APIs share: the request in the chat shape, and OpenAI's kinds of tool as functions."""
+"""What the gateway's ends of the APIs share: fields in the chat shape, and OpenAI's tools as functions."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from envyard.core.types import Constraints, Reply
+from envyard.core.types import Constraints
 from envyard.policies.apis.base import Json
-from envyard.util.messages import BadCall, Message, Tools, read_arguments
+from envyard.util.messages import BadCall, read_arguments
 
 HOSTED_TOOLS = (  # which only their provider can run, by the beginning of their types
     *("web_search", "web_fetch", "file_search", "tool_search"),
@@ -16,30 +16,6 @@ FULL = (
     "This model's maximum context length is reached: the prompt is too long, and exceeds the context window."
 )
 _USUAL_NAMESPACE = "functions"
-
-
-class Asked(NamedTuple):
-    """A request in the chat shape. `previous` is the id of a reply that it goes on from."""
-
-    messages: list[Message]
-    tools: Tools
-    constraints: Constraints
-    left_out: Sequence[str] = ()  # the names of hosted tools
-    previous: str | None = None
-
-
-class Served(NamedTuple):
-    """`read` takes a request, and the items of earlier replies by their ids. It raises for what it refuses.
-
-    `write` takes the reply and its request, and `events` cuts what it wrote into a stream. `failure` is the
-    event for an error that comes once a stream has begun.
-    """
-
-    read: Callable[[Json, Mapping[str, Json]], Asked]
-    write: Callable[[Reply, Json], Json]
-    events: Callable[[Json], Iterator[Json]]
-    failure: Callable[[Json], Json]
-    keep_alive: bytes = b": waiting\n\n"
 
 
 def function(name: str, description: str | None, parameters: Json | None) -> Json:
