@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from envyard.core.environment import Environment
 from envyard.core.types import Failure, failure_of
 from envyard.modules.load import explain
+from envyard.util.errors import UsageError
 from envyard.util.rng import generators
 from envyard.util.system import kill
 from envyard.workers.codec import pack, unpack
@@ -34,7 +35,9 @@ def main() -> NoReturn:
         with _users_warnings() as warned:
             env = launch.spec.load()
     except BaseException as error:
-        failure = Failure("UsageError", str(explain(error, launch.spec.module)), failure_of(error).traceback)
+        failure = Failure(
+            UsageError.__name__, str(explain(error, launch.spec.module)), failure_of(error).traceback
+        )
         sock.sendall(frame(0, int(Outcome.RAISED), pack(failure), 0.0))
         _exit(1)
     if launch.fork and _safe_to_fork():

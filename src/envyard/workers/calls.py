@@ -2,14 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 from msgspec import Struct
 
 from envyard.core.context import Answer
 from envyard.core.types import EnvError, Failure
 from envyard.workers.codec import pack, unpack
-from envyard.workers.host import signature
+from envyard.workers.host import Host, signature
+from envyard.workers.wire import WORKER_LOST
+
+P = ParamSpec("P")
 
 _NOBODY = Answer(failure="A helper model can be asked only while an episode is played or scored.")
 _MOST_ALONE = 5  # runs of one call in a new process, each ended in a way that anyone could have caused
@@ -26,6 +29,10 @@ class Call(Struct, eq=False):
     busy: float = 0.0  # seconds for which it held the worker
     losses: int = 0  # the nodes of a cluster that were lost while they had it
     answer: Callable[[bytes], Awaitable[bytes]] | None = None  # takes its questions to the helper models
+
+    @classmethod
+    def of(cls, method: Callable[Concatenate[Host, P], Any], /, *args: P.args, **_: P.kwargs) -> "Call":
+        return cls(method.__name__, pack(args))
 
     async def ask(self, question: bytes) -> bytes:
         return await self.answer(question) if self.answer else pack(_NOBODY)
@@ -81,7 +88,7 @@ class Attempts(Struct):
 
 def not_replayed(lost: Lost) -> EnvError:
     why = f"{lost} The environment is not deterministic, so the episode was not played again to see why."
-    return EnvError(Failure(lost.failure.error if lost.blame >= Blame.POSSIBLE else "WorkerLost", why))
+    return EnvError(Failure(lost.failure.error if lost.blame >= Blame.POSSIBLE else WORKER_LOST, why))
 
 
 class Backend(Protocol):

@@ -1,11 +1,13 @@
 """Plain data as the bytes that cross to a worker, and back."""
 
 import marshal
+from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any, cast
 
 import msgspec
 
+from envyard.core.context import Answer, Question
 from envyard.core.types import Task
 from envyard.util.plain import dumps, loads, plain
 
@@ -17,6 +19,10 @@ def pack(value: Any) -> bytes:
 
 def unpack(payload: bytes, kind: Any) -> Any:
     return msgspec.convert((marshal.loads(payload),), _box(kind)).value
+
+
+async def ask_through(send: Callable[[bytes], Awaitable[bytes]], question: Question) -> Answer:
+    return cast(Answer, unpack(await send(pack(question)), Answer))
 
 
 def task_as_json(task: Task) -> Task | str:

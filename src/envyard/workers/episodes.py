@@ -23,9 +23,10 @@ from envyard.workers.calls import (
 )
 from envyard.workers.codec import pack
 from envyard.workers.helpers import HelperLog, Helpers
+from envyard.workers.wire import DIVERGED, WORKER_LOST
 
 _MOVE_AFTER = 0.3  # seconds; replaying actions is dearer than opening an episode again
-_DIVERGED = (
+_WENT_OTHERWISE = (
     "The episode's worker was lost, and its replay went otherwise at turn {}. "
     "If that is to be expected, give the environment deterministic=False."
 )
@@ -121,14 +122,14 @@ class EpisodeHandle:
             else:
                 self._replay_cost += call.busy
                 return result
-        raise EnvError(Failure("WorkerLost", "The episode is not open."))
+        raise EnvError(Failure(WORKER_LOST, "The episode is not open."))
 
     async def _open_after(self, lost: Lost, alone: bool) -> None:
         """A call that cannot be brought about again is judged on what is known, like any that may not be."""
         try:
             await self._open(alone, spread=False)
         except EnvError as error:
-            if error.failure.error == "Diverged" and lost.blame == Blame.LIKELY:
+            if error.failure.error == DIVERGED and lost.blame == Blame.LIKELY:
                 raise EnvError(lost.failure, exhausted=True) from None
             raise
 
@@ -161,7 +162,7 @@ class EpisodeHandle:
                     call = Call("step", pack((key, self._replies[turn - 1])), home.worker)
                     step = await call_once(self._backend, call, self.helper_log)
                 if digest(step) != digest(expected):
-                    raise EnvError(Failure("Diverged", _DIVERGED.format(turn)))
+                    raise EnvError(Failure(DIVERGED, _WENT_OTHERWISE.format(turn)))
         except EnvError as error:
             raise EnvError(error.failure) from None  # never exhausted
         return step

@@ -3,19 +3,16 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, cast
+from typing import Any, Concatenate, NamedTuple, Protocol, cast
 
 from envyard.core.description import Description
 from envyard.core.types import EnvError, Rollout, Score, Task, Transcript
 from envyard.util.calling import T
 from envyard.util.messages import Message
-from envyard.workers.calls import Backend, Call, Lost, call_anywhere, call_once
-from envyard.workers.codec import pack
+from envyard.workers.calls import Backend, Call, Lost, P, call_anywhere, call_once
 from envyard.workers.episodes import EpisodeHandle, OpenModule, SingleTurnHandle
 from envyard.workers.helpers import HelperLog, Helpers
 from envyard.workers.host import BLOCK_SECONDS, Host
-
-P = ParamSpec("P")
 
 _LARGEST_BLOCK, _BLOCK_PATIENCE = 64, 2.0  # tasks, and seconds
 
@@ -61,7 +58,7 @@ class ModuleHandle(OpenModule):
 
     @classmethod
     async def open(cls, backend: Backend, helpers: Helpers | None = None) -> "ModuleHandle":
-        description = await call_anywhere(backend, Call("describe", pack(())))
+        description = await call_anywhere(backend, Call.of(Host.describe))
         return cls(backend, description, helpers or Helpers())
 
     @property
@@ -72,9 +69,13 @@ class ModuleHandle(OpenModule):
         return self
 
     async def _call(
-        self, method: Callable[Concatenate[Host, P], Coroutine[Any, Any, T]], /, *args: P.args, **_: P.kwargs
+        self,
+        method: Callable[Concatenate[Host, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **named: P.kwargs,
     ) -> T:
-        return cast(T, await call_anywhere(self.backend, Call(method.__name__, pack(args))))
+        return cast(T, await call_anywhere(self.backend, Call.of(method, *args, **named)))
 
     async def size(self, split: str, part: str | None = None) -> int | None:
         return await self._call(Host.size, split, part)
@@ -88,16 +89,15 @@ class ModuleHandle(OpenModule):
             block = self._block = self._start_block(kind, range(index, stop)) if stop > index + 1 else None
         if block and index - block.indices.start < len(made := await block.tasks):
             return made[index - block.indices.start]
-        task: Task = await call_anywhere(
-            self.backend, call := Call("task", pack((split, index, difficulty, part)))
-        )
+        call = Call.of(Host.task, split, index, difficulty, part)
+        task: Task = await call_anywhere(self.backend, call)
         self._fit_blocks(call.busy)
         return task
 
     def _start_block(self, kind: tuple[str, int | None, str | None], indices: range) -> _Block:
         async def fetch() -> list[Task]:
             """Give up on a block that is late or lost. Its tasks are then asked for, and blamed, singly."""
-            call = Call("tasks", pack((kind[0], indices.start, indices.stop, kind[1])))
+            call = Call.of(Host.tasks, kind[0], indices.start, indices.stop, kind[1])
             with suppress(Lost, EnvError, TimeoutError):
                 async with asyncio.timeout(_BLOCK_PATIENCE):
                     made: list[Task] = await call_once(self.backend, call, None)
@@ -126,7 +126,7 @@ class ModuleHandle(OpenModule):
     async def score_group(
         self, task: Task, transcripts: list[Transcript], scores: list[Score], log: HelperLog
     ) -> list[Score]:
-        call = Call("score_group", pack((task, transcripts, scores)))
+        call = Call.of(Host.score_group, task, transcripts, scores)
         return cast(list[Score], await call_anywhere(self.backend, call, log))
 
     async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import cast
 
 from envyard.core.context import Answer, Question, Runtime, check_loop
 from envyard.core.environment import Environment
@@ -10,7 +9,7 @@ from envyard.core.types import EnvError, failure_of
 from envyard.util.rng import PreservedRng, await_within
 from envyard.util.text import log
 from envyard.workers.calls import Blame, Call, Lost
-from envyard.workers.codec import pack, unpack
+from envyard.workers.codec import ask_through
 from envyard.workers.host import Host
 
 
@@ -22,7 +21,7 @@ class _Caller(Runtime):
     async def ask(self, question: Question) -> Answer:
         check_loop(self.loop)
         # In a task of its own, so that the helper's client runs outside the episode's random state.
-        return cast(Answer, unpack(await self.loop.create_task(self.call.ask(pack(question))), Answer))
+        return await ask_through(lambda packed: self.loop.create_task(self.call.ask(packed)), question)
 
 
 class InProcess:

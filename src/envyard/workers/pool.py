@@ -17,7 +17,7 @@ from envyard.util.text import log
 from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.codec import unpack
 from envyard.workers.launcher import Launcher
-from envyard.workers.wire import ANSWER, Outcome
+from envyard.workers.wire import ANSWER, WORKER_LOST, Outcome
 from envyard.workers.worker import LARGE, STALLED_AFTER, PendingCall, Worker
 
 _TICK = 0.02
@@ -138,7 +138,7 @@ class Pool:
 
     def _send(self, worker: Worker, job: PendingCall) -> None:
         if worker not in self._all:
-            failure = Failure("WorkerLost", "The episode's worker died between its turns.")
+            failure = Failure(WORKER_LOST, "The episode's worker died between its turns.")
             job.future.set_exception(Lost(failure, Blame.UNSTARTED))
             return
         job.estimate = STALLED_AFTER if job.is_large else self._cost[job.call.op]  # one at a time
@@ -302,4 +302,4 @@ def _fail(job: PendingCall, error: Exception) -> None:
 
 
 def _cannot_start(error: Exception) -> EnvError:
-    return EnvError(Failure("UsageError", f"No new worker could be started: {error}"))
+    return EnvError(Failure(UsageError.__name__, f"No new worker could be started: {error}"))

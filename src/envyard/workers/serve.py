@@ -5,9 +5,10 @@ import signal
 import socket
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from envyard.core.context import Answer, Question, check_loop
 from envyard.core.environment import Environment
@@ -16,7 +17,7 @@ from envyard.util import system
 from envyard.util.errors import OUT_OF_TIME, Wrecked
 from envyard.util.rng import await_within
 from envyard.workers import wire
-from envyard.workers.codec import pack, unpack
+from envyard.workers.codec import ask_through, pack
 from envyard.workers.host import Host
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class _Running:
     async def ask(self, question: Question) -> Answer:
         """The call's own clock stands still while it waits for a helper model."""
         with self.untimed():
-            return cast(Answer, unpack(await self.server.ask(self.number, pack(question)), Answer))
+            return await ask_through(partial(self.server.ask, self.number), question)
 
     def __enter__(self) -> None:
         server, slot = self.server, self.server.slot

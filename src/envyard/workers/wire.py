@@ -78,9 +78,12 @@ class Outcome(IntEnum):
 
 ANSWER = "answer"
 
+# Kinds of `Failure` that the runtime itself finds. Runs store these names.
+STEP_TIMEOUT, MEMORY_LIMIT, WORKER_LOST, DIVERGED = "StepTimeout", "MemoryLimit", "WorkerLost", "Diverged"
+
 
 def overdue(seconds: float) -> Failure:
-    return Failure("StepTimeout", f"The environment took more than {seconds:g} s.")
+    return Failure(STEP_TIMEOUT, f"The environment took more than {seconds:g} s.")
 
 
 def frame(*parts: Any) -> bytes:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from envyard.core.types import EnvError, Failure
 from envyard.sandbox.processes import FairClock, describe_exit, read_proc, was_signalled
 from envyard.util.system import Placement, kill
+from envyard.workers import wire
 from envyard.workers.calls import Blame, Call, Lost
 from envyard.workers.launcher import Process
-from envyard.workers.wire import BEAT, CLOCK, CLOCK_STOPS, LEAVING, REVOKED, RUNNING, STARTED, overdue
 
 STALLED_AFTER = 0.05
 LARGE = 2**18  # bytes of a call, which costs more to send again than to wait for
@@ -59,7 +59,7 @@ class Worker:
 
     @property
     def running(self) -> PendingCall | None:
-        return self.jobs.get(self.process.slot[RUNNING])
+        return self.jobs.get(self.process.slot[wire.RUNNING])
 
     @property
     def is_receiving(self) -> bool:
@@ -80,14 +80,14 @@ class Worker:
         return job
 
     def queued(self) -> list[PendingCall]:
-        started = self.process.slot[STARTED]
+        started = self.process.slot[wire.STARTED]
         return [job for number, job in self.jobs.items() if number > started]
 
     def revoke(self) -> list[PendingCall]:
         """Withdraw the movable calls that it has not started. The worker will skip each of them."""
         slot, stuck = self.process.slot, self.stuck
-        slot[REVOKED] = self.process.link.last_number
-        started = slot[STARTED]  # read after the write above, so that no call both runs and is withdrawn
+        slot[wire.REVOKED] = self.process.link.last_number
+        started = slot[wire.STARTED]  # read after the write above, so that no call both runs and is withdrawn
         numbers = [number for number, job in self.jobs.items() if number > started and job.is_movable]
         jobs = [job for number in numbers if (job := self.take(number))]
         self.stuck = stuck
@@ -104,9 +104,9 @@ class Worker:
     def watch(self, elapsed: float) -> None:
         """Called every few hundredths of a second."""
         slot = self.process.slot
-        fresh, self._beat = slot[BEAT] != self._beat, slot[BEAT]
+        fresh, self._beat = slot[wire.BEAT] != self._beat, slot[wire.BEAT]
         # Withdrawn calls count until it has skipped them, or one that is stopped would look free.
-        has_work = bool(self.jobs) or self.ending or slot[STARTED] < self.process.link.last_number
+        has_work = bool(self.jobs) or self.ending or slot[wire.STARTED] < self.process.link.last_number
         self._age += elapsed
         self.stuck = self.stuck + elapsed if has_work and not fresh else 0.0
         self.idle = 0.0 if has_work or self.episodes else self.idle + elapsed
@@ -123,11 +123,11 @@ class Worker:
         clock, oldest = self._clock, next(iter(self.jobs.values()), None)
         is_slow = self.stuck or (oldest and oldest.sent_at < self._read_at)
         self._read_at = self._age
-        if not is_slow or self.process.slot[CLOCK_STOPS] > 0:
+        if not is_slow or self.process.slot[wire.CLOCK_STOPS] > 0:
             clock.skip()
             return
         own, everyones = clock.own_cpu, clock.family_cpu
-        self.process.slot[CLOCK] = int(1000 * clock.read())
+        self.process.slot[wire.CLOCK] = int(1000 * clock.read())
         if job := self._sole_tenant():
             job.cpu += clock.family_cpu - everyones
         elif job := self.running:
@@ -137,7 +137,7 @@ class Worker:
         """The call that has the worker to itself, and so answers for all of its tasks and children."""
         jobs = iter(self.jobs.items())
         (number, job), (following, _) = next(jobs, (0, None)), next(jobs, (None, None))
-        started = self.process.slot[STARTED]
+        started = self.process.slot[wire.STARTED]
         is_alone = number <= started and (following is None or following > started)
         return job if job and is_alone and self.episodes <= (job.pinned or job.call.opens) else None
 
@@ -148,10 +148,10 @@ class Worker:
             self._kill(Failure("WorkerStarved", why), job, Blame.NONE)
         elif self.ending:
             is_closing = job and job.call.op == "close" and not self._finding
-            if silence > (limit if is_closing or self.process.slot[RUNNING] == LEAVING else _GRACE):
+            if silence > (limit if is_closing or self.process.slot[wire.RUNNING] == wire.LEAVING else _GRACE):
                 kill(self.process.pid)
         elif silence > limit + (0 if job else _GRACE):
-            self._finding = overdue(limit), job or self._sole_tenant(), Blame.POSSIBLE
+            self._finding = wire.overdue(limit), job or self._sole_tenant(), Blame.POSSIBLE
             self.dismiss()
 
     def _watch_memory(self, fresh: bool) -> None:
@@ -159,7 +159,7 @@ class Worker:
         if now - self._memory_at_start > cap:
             # Memory that many episodes piled up is not the fault of the one that is running now.
             is_own = not fresh and now - self._memory_at_call > cap / 2
-            failure = Failure("MemoryLimit", f"The environment used more than {cap} MB.")
+            failure = Failure(wire.MEMORY_LIMIT, f"The environment used more than {cap} MB.")
             self._kill(failure, self.running if is_own else None, Blame.LIKELY)
         elif fresh:
             self._memory_at_call = now
@@ -178,14 +178,14 @@ class Worker:
 
     def verdict(self, job: PendingCall, failure: Failure, blame: Blame) -> Lost | EnvError:
         """A call that computed for its whole time limit need not be run again to be blamed."""
-        if failure.error == "StepTimeout" and job.cpu > 0.9 * self._placement.step_timeout:
+        if failure.error == wire.STEP_TIMEOUT and job.cpu > 0.9 * self._placement.step_timeout:
             return EnvError(failure, exhausted=True)
         return Lost(failure, blame)
 
     def verdicts(self, exit_code: int) -> list[tuple[PendingCall, Lost | EnvError]]:
         """What became of each of its jobs, now that it has died."""
         failure, culprit, blame = self._finding or self._cause_of_death(exit_code)
-        bystander = Failure("WorkerLost", f"The episode's worker was lost: {failure.message}")
+        bystander = Failure(wire.WORKER_LOST, f"The episode's worker was lost: {failure.message}")
         queued = set(self.queued())
 
         def verdict(job: PendingCall) -> Lost | EnvError:
@@ -200,7 +200,7 @@ class Worker:
         return [(job, verdict(job)) for job in self.jobs.values()]
 
     def _cause_of_death(self, exit_code: int) -> tuple[Failure, PendingCall | None, Blame]:
-        has_left = self.process.slot[RUNNING] == LEAVING  # in good order, as it does on SIGTERM
+        has_left = self.process.slot[wire.RUNNING] == wire.LEAVING  # in good order, as it does on SIGTERM
         how = "was told to stop" if has_left else describe_exit(exit_code)
         blame = Blame.SIGNAL if has_left or was_signalled(exit_code) else Blame.LIKELY
         culprit = self.running or self._sole_tenant()

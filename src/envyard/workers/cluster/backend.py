@@ -19,7 +19,7 @@ from envyard.workers.cluster.archive import wrap
 from envyard.workers.cluster.join import join
 from envyard.workers.cluster.remote import Home, RemotePool
 from envyard.workers.codec import pack
-from envyard.workers.wire import ModuleSpec
+from envyard.workers.wire import WORKER_LOST, ModuleSpec
 
 _JOIN_SECONDS = 60.0
 _STRAGGLER_SECONDS = 30.0  # for which the run waits for the other nodes, once one is ready
@@ -119,7 +119,7 @@ class Cluster:
     def _give_up(self, call: Call, future: "asyncio.Future[bytes]") -> None:
         if (call, future) in self._backlog and not future.done():
             why = f"The Ray cluster has no node left that can run the module. {' '.join(self._faults[-1:])}"
-            future.set_exception(EnvError(Failure("WorkerLost", why.strip())))
+            future.set_exception(EnvError(Failure(WORKER_LOST, why.strip())))
 
     async def _look_for_nodes(self) -> None:
         while True:

@@ -11,12 +11,12 @@ from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.cluster.actor import Event
 from envyard.workers.codec import unpack
-from envyard.workers.wire import ANSWER
+from envyard.workers.wire import ANSWER, WORKER_LOST
 
 MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
 
 _SILENCE = 60.0  # seconds after which an actor counts as hung
-_LOST = Failure("WorkerLost", "The Ray actor that held this episode was lost.")
+_LOST = Failure(WORKER_LOST, "The Ray actor that held this episode was lost.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class RemotePool:
         self.is_lost = True
         for call, future in self._waiting.values():
             call.losses += 1
-            fatal = EnvError(Failure("WorkerLost", f"{MAX_LOSSES} Ray actors were lost under this call."))
+            fatal = EnvError(Failure(WORKER_LOST, f"{MAX_LOSSES} Ray actors were lost under this call."))
             if not future.done():
                 future.set_exception(fatal if call.losses >= MAX_LOSSES else Lost(_LOST, Blame.NONE))
 
