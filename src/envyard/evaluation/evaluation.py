@@ -5,7 +5,6 @@ import os
 from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from shlex import quote
-from time import monotonic
 from typing import Unpack
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from envyard.core.policy import Policy
 from envyard.core.types import EnvError, Rollout
 from envyard.evaluation import settings
-from envyard.evaluation.own_runner import run_own
+from envyard.evaluation.own_runner import play_own
 from envyard.evaluation.resume import RemainingWork
 from envyard.evaluation.settings import ModelLike, Options
 from envyard.evaluation.writer import RunWriter
@@ -37,7 +36,6 @@ from envyard.util.errors import UsageError, suggest
 from envyard.util.system import load_dotenv
 from envyard.util.text import log
 from envyard.workers.handle import Handle, check_roles
-from envyard.workers.in_process import InProcess
 
 _RESHAPING = ("num_examples", "rollouts_per_example", "metric", "price")
 
@@ -79,10 +77,11 @@ class Evaluation:
             if self._path and not self._folder:
                 self._folder = self._stack.enter_context(closing(RunFolder(self._path, new=True)))
             if self._run.has_eval_runner:
-                return await self._play_own(handle, policy)
-            return await self._play(
-                source, policy, RunWriter(self._run, handle, self._folder, env_log, self._keep)
-            )
+                return await play_own(
+                    self._run, handle, self._within_budget(policy), self._folder, self._keep
+                )
+            writer = RunWriter(self._run, handle, self._folder, env_log, self._keep)
+            return await self._play(source, policy, writer)
 
     def _begin(self) -> EnvSpec:
         self._run, spec = settings.new_run(self._env, self._model, self._options)
@@ -102,21 +101,17 @@ class Evaluation:
         was = self._was = read_metadata(path)
         run = self._run = settings.resumed_run(was, self._env, self._model, self._options)
         self._remaining = RemainingWork(run, self._folder)
+        summary = was.summary if was.summary and was.summary.is_complete else None
         if was.has_eval_runner:
-            if not was.summary or not was.summary.is_complete or run != was:
+            if not summary or run != was:
                 raise UsageError("A run that the environment's eval_runner made cannot be resumed.")
-            return Run(was.summary, path)
+            return Run(summary, path)
         asks_for_more = any(getattr(run, name) != getattr(was, name) for name in _RESHAPING)
-        if (
-            asks_for_more
-            or not was.summary
-            or not was.summary.is_complete
-            or not self._remaining.is_finished()
-        ):
+        if asks_for_more or not summary or not self._remaining.is_finished():
             return None
         sample = next(self._remaining.kept(), None)
         self._folder.tidy()
-        return Run(was.summary, path, sample)
+        return Run(summary, path, sample)
 
     def _notice_changed_code(self, spec: EnvSpec) -> None:
         run, now = self._run, settings.code_digest(spec)
@@ -234,20 +229,6 @@ class Evaluation:
             return writer.finish()
         except UsageError as error:
             raise RunStopped(str(error), writer.result()) from None
-
-    async def _play_own(self, handle: Handle, policy: ManagedPolicy) -> Run:
-        run, began = self._run, monotonic()
-        backend = handle.modules[""].backend
-        assert isinstance(backend, InProcess)
-        rollouts = await run_own(backend.env, self._within_budget(policy), run)
-        run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
-        run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)
-        run.time = monotonic() - began
-        writer = RunWriter(run, handle, self._folder, keep=self._keep)
-        writer.tally.total = len(rollouts)
-        writer.add(rollouts)
-        await writer.summarize()
-        return writer.finish()
 
 
 async def aevaluate(

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections import Counter
 from itertools import count
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -11,15 +12,36 @@ import msgspec
 from envyard.core.environment import Environment
 from envyard.core.policy import Policy, Request
 from envyard.core.types import Failure, Rollout
+from envyard.evaluation.writer import RunWriter
 from envyard.runs.metadata import Metadata
+from envyard.runs.run import Run
+from envyard.runs.store import RunFolder
 from envyard.util.calling import maybe_await
 from envyard.util.errors import UsageError
 from envyard.util.messages import Message, as_messages
 from envyard.util.plain import derive_seed, json_safe, plain
 from envyard.util.system import in_background
+from envyard.workers.handle import Handle
+from envyard.workers.in_process import InProcess
 
 
-async def run_own(env: Environment, policy: Policy, run: Metadata) -> list[Rollout]:
+async def play_own(
+    run: Metadata, handle: Handle, policy: Policy, folder: RunFolder | None, keep: bool
+) -> Run:
+    backend, began = handle.modules[""].backend, monotonic()
+    assert isinstance(backend, InProcess)
+    rollouts = await _call_runner(backend.env, policy, run)
+    run.num_examples = 1 + max(rollout.example_id for rollout in rollouts)
+    run.rollouts_per_example = 1 + max(rollout.rollout_index for rollout in rollouts)
+    run.time = monotonic() - began
+    writer = RunWriter(run, handle, folder, keep=keep)
+    writer.tally.total = len(rollouts)
+    writer.add(rollouts)
+    await writer.summarize()
+    return writer.finish()
+
+
+async def _call_runner(env: Environment, policy: Policy, run: Metadata) -> list[Rollout]:
     """The runner's rollouts, numbered by task. A sync runner gets a sync policy, and a thread to wait in."""
     runner = env.eval_runner
     assert runner is not None
