@@ -25,13 +25,13 @@ from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 from envyard.train.config import Config
-from envyard.train.engines import Ask, Sampling, complete
+from envyard.train.engines import Ask, Sampling, completion_request, read_completion
 from envyard.train.groups import Played, PlayedGroup, Watch, is_trained_on, measure, rollouts_of
 from envyard.train.rollouts import source_of, step_counter
 from envyard.train.trainer import TrainerMixin
 from envyard.train.training_env import TrainingEnv
 from envyard.ui.progress import show_notices
-from envyard.util.errors import UsageError
+from envyard.util.errors import InfraError, UsageError
 from envyard.util.text import log
 
 _FLAT_STEPS = 50  # steps' worth of flat groups in a row, after which training stops: none would make a step
@@ -120,9 +120,14 @@ class Loop(trl.AsyncRolloutLoop):  # type: ignore[misc]
     async def _generate(self, prompt: list[int], limit: int, seed: int | None) -> Sampled:
         ask, sampling, ends = Ask(prompt, limit, seed), Sampling.of(self.config), self._codec.end_ids
 
-        def attempt() -> Any:
-            model, version = self._request_model, self.model_version
-            return complete(self.session, self.vllm_server_url, model, version, ask, sampling, ends)
+        async def attempt() -> Sampled:
+            body = completion_request(self._request_model, self.model_version, ask, sampling, ends)
+            async with self.session.post(
+                f"{self.vllm_server_url.rstrip('/')}/v1/completions", json=body
+            ) as answer:
+                if answer.status != 200:
+                    raise InfraError(f"vLLM answered {answer.status}: {(await answer.text())[:500]}")
+                return read_completion(await answer.json())
 
         sampled: Sampled = await self._retry(attempt, "vLLM", max_attempts=4)
         return sampled

@@ -1,21 +1,31 @@
 """What samples tokens from the model in training: transformers, or the vLLM that TRL keeps in step."""
 
+import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
-import aiohttp
 from accelerate.utils import broadcast_object_list, gather_object, is_peft_model
 from trl.distributed import DistributedBackend
 from trl.models import unwrap_model_for_generation
 
+from envyard.policies.apis.base import Json
+from envyard.policies.apis.chat import CHAT, ChatReader
+from envyard.policies.apis.quirks import Kind
+from envyard.policies.apis.refusal import BrokenReply, Refusal
+from envyard.policies.retries import Retries
 from envyard.policies.sampler import Sampler, Sequence
 from envyard.policies.tokens import Sampled
+from envyard.policies.transport import BROKEN, Transport
 from envyard.rollout.blocking import together, wait_for
 from envyard.util.errors import InfraError, UsageError
+from envyard.util.plain import loads
+from envyard.util.system import RETRIES
 
 _MOST_PROMPTS = 1024  # that a vLLM server takes in one request
+_MOST_CONNECTIONS = 100  # to it at once
 
 
 class Ask(NamedTuple):
@@ -39,9 +49,8 @@ class Sampling(NamedTuple):
         return cls(args.max_completion_length, args.temperature, *others)
 
 
-class Engine(Protocol):
-    def __call__(self, asks: list[Ask]) -> list[Sampled]:
-        """Sample a reply to each. Every training process calls this together, even with nothing to ask."""
+Engine = Callable[[list[Ask]], list[Sampled]]
+"""Samples a reply to each. Every training process calls it together, even with nothing to ask."""
 
 
 def engine_of(trainer: Any, sampling: Sampling, end_ids: set[int]) -> AbstractContextManager[Engine]:
@@ -60,41 +69,70 @@ def check_sampling(args: Any) -> None:
         )
 
 
-async def complete(
-    session: Any, url: str, model: str, version: int, ask: Ask, sampling: Sampling, end_ids: set[int]
-) -> Sampled:
-    """Sample one reply from a vLLM server. `version` counts the times that it was sent weights."""
-    body = sampling._asdict() | {
+def completion_request(model: str, version: int, ask: Ask, sampling: Sampling, end_ids: set[int]) -> Json:
+    """Ask a vLLM server for one reply. `version` counts the times that it was sent weights."""
+    return sampling._asdict() | {
         "model": model,
         "prompt": ask.prompt,
         "max_tokens": ask.limit,
         "seed": ask.seed,
         "cache_salt": f"v{version}",
+        "logprobs": 0,
+        "return_token_ids": True,
+        "stop_token_ids": sorted(end_ids),
     }
-    body |= {"logprobs": 0, "return_token_ids": True, "stop_token_ids": sorted(end_ids)}
-    async with session.post(f"{url.rstrip('/')}/v1/completions", json=body) as response:
-        if response.status != 200:
-            raise InfraError(f"vLLM answered {response.status}: {(await response.text())[:500]}")
-        [choice] = (await response.json())["choices"]
+
+
+def read_completion(body: Json) -> Sampled:
+    [choice] = body["choices"]
     if choice["finish_reason"] not in ("stop", "length"):
         raise InfraError(f"vLLM ended a reply with {choice['finish_reason']!r}.")
     return Sampled(choice["token_ids"], choice["logprobs"]["token_logprobs"], choice["finish_reason"])
 
 
+class _CompletionReader(ChatReader):
+    def sampled(self) -> Sampled:
+        try:
+            return read_completion(loads(b"".join(self._body)))
+        except ValueError:
+            raise BrokenReply("the reply is cut off") from None
+
+
+async def complete_all(url: str, timeout: float, bodies: list[Json]) -> list[Sampled]:
+    """Send these requests to a vLLM server. One that meets a passing fault is sent again."""
+    transport = Transport(
+        f"{url.rstrip('/')}/v1", CHAT._replace(path="completions"), "", timeout, direct=True
+    )
+    retries, places = Retries(transport, RETRIES), asyncio.Semaphore(_MOST_CONNECTIONS)
+
+    async def complete(body: Json, failures: int = 0) -> Sampled:
+        try:
+            async with places:
+                await transport.post(body, reader := _CompletionReader())
+            return reader.sampled()
+        except BROKEN as error:
+            wait = retries.after_silence(error, failures + 1)
+        except Refusal as refusal:
+            if refusal.kind(None) not in (Kind.TRANSIENT, Kind.CROWDED):
+                raise InfraError(f"vLLM refused a request ({refusal}).") from None
+            wait = retries.wait(str(refusal), failures + 1, refusal.retry_after)
+        await asyncio.sleep(wait)
+        return await complete(body, failures + 1)
+
+    try:
+        return await together(map(complete, bodies))
+    finally:
+        await transport.close()
+
+
 @contextmanager
 def _server(trainer: Any, sampling: Sampling, end_ids: set[int]) -> Iterator[Engine]:
     """The server of asynchronous training, with the weights that it was last sent."""
-    url, timeout = trainer.args.vllm_server_base_url, aiohttp.ClientTimeout(trainer.args.vllm_server_timeout)
+    url, timeout = trainer.args.vllm_server_base_url, trainer.args.vllm_server_timeout
     version = broadcast_object_list([trainer.model_version])[0]
     model = f"{trainer._lora_name}-v{version}" if trainer._lora_sync else trainer.model.config._name_or_path
-
-    async def generate(asks: list[Ask]) -> list[Sampled]:
-        async with aiohttp.ClientSession(timeout=timeout) as session:
-            return await together(
-                complete(session, url, model, version, ask, sampling, end_ids) for ask in asks
-            )
-
-    yield lambda asks: wait_for(generate(asks))
+    request = partial(completion_request, model, version, sampling=sampling, end_ids=end_ids)
+    yield lambda asks: wait_for(complete_all(url, timeout, list(map(request, asks))))
 
 
 @contextmanager
