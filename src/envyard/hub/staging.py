@@ -21,7 +21,7 @@ from envyard.modules.find import at, modules_in
 from envyard.modules.module import CARRIED, DEFERRED, PACKAGE, Module, read_toml, split_requirement
 from envyard.modules.requirements import check_it_can_move, extras, own_projects, requirements, siblings
 from envyard.modules.venvs import NEVER_ENVYARD
-from envyard.modules.verifiers.releases import verifiers_api
+from envyard.modules.verifiers.releases import NEWEST, verifiers_api
 from envyard.util.errors import UsageError
 from envyard.util.uv import run_uv
 
@@ -145,7 +145,7 @@ def _fits_beside_verifiers(needed: list[str]) -> bool:
     files = ("--overrides", "overrides.txt", "in.txt", "-o", "out.txt")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "overrides.txt").write_text(NEVER_ENVYARD, encoding="utf-8")
-        for release in ("0.3.1", "0.4.0"):
+        for release in NEWEST.values():
             together = "\n".join([*needed, f"verifiers=={release}"])
             Path(scratch, "in.txt").write_text(together, encoding="utf-8")
             try:

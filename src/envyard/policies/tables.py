@@ -13,10 +13,13 @@ from envyard.policies.apis.table import APIS
 from envyard.policies.base import TOKEN_LIMITS, ManagedPolicy, flat_sampling
 from envyard.policies.scripted import HumanPolicy, OraclePolicy
 from envyard.util.errors import UsageError, refuse_unknown
-from envyard.util.plain import oversized
+from envyard.util.plain import oversized, plain
 from envyard.util.system import RETRIES
 
 EMBEDDED_MODEL = "local:ibm-granite/granite-4.0-350m"
+
+# A trainer's, or the run's to choose.
+_NOT_A_DEFAULT = ("n", "seed", "logprobs", "top_logprobs", "stream", "return_token_ids")
 
 
 class ModelTable(Struct, frozen=True, omit_defaults=True):
@@ -121,6 +124,12 @@ def default_model(names_an_endpoint: bool = False) -> str:
     if not (model := os.environ.get("OPENAI_MODEL")) and names_an_endpoint:
         raise UsageError("An endpoint is given, but no model. Name the one that it serves with -m.")
     return model or EMBEDDED_MODEL
+
+
+def sampling_defaults(own: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's sampling settings, flat as a run has them."""
+    flat = flat_sampling(own)
+    return dict(plain({k: v for k, v in flat.items() if v is not None and k not in _NOT_A_DEFAULT}))
 
 
 def with_defaults(sampling: dict[str, Any], defaults: dict[str, Any], model: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from envyard.core.environment import Environment
 from envyard.modules.find import module_of
 from envyard.modules.module import Module
-from envyard.modules.verifiers.versions import version
+from envyard.modules.verifiers.releases import version
 from envyard.util.errors import UsageError
 
 

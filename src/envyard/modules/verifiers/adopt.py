@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from envyard.core.environment import Environment
-from envyard.modules.verifiers.versions import version
+from envyard.modules.verifiers.releases import version
 from envyard.util.errors import UsageError
 
 

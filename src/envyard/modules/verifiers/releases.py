@@ -2,8 +2,10 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,21 +17,23 @@ from envyard.util.text import log
 
 ARGUMENT = "verifiers"  # among a module's arguments, the release that the user names
 AS_TIED = "as tied"  # in place of a release: the git repository or the path that the module names
-NEWEST = {"v0": "0.3.1", "v1": "0.4.0"}
 
-# The last release of each line, and those of them after which the interface changed.
-_V0 = (
-    *("0.1.5.post0", "0.1.6.post0", "0.1.7.post0", "0.1.8.post2", "0.1.9.post3", "0.1.10", "0.1.11"),
-    *("0.1.12", "0.1.14", "0.1.15.dev18", "0.2.1", "0.3.1"),
+# The last release of each line, by era. The interface changed after the last of each era.
+_ERAS = (
+    ("0.1.5.post0", "0.1.6.post0", "0.1.7.post0"),
+    ("0.1.8.post2", "0.1.9.post3"),
+    ("0.1.10", "0.1.11", "0.1.12", "0.1.14"),
+    ("0.1.15.dev18", "0.2.1", "0.3.1"),
 )
-_ENDS_OF_ERAS = ("0.1.7.post0", "0.1.9.post3", "0.1.14", "0.3.1")
+_FIRST_ERA, _LATER_ERAS = "<0.1.8.dev0", ">=0.1.8.dev0"
+NEWEST = {"v0": _ERAS[-1][-1], "v1": "0.4.0"}
 
 _IMPORTS_VERIFIERS = re.compile(rb"^\s*(import|from) verifiers\b", re.MULTILINE)
 # A hook of the wrong era loads well and fails only in play, and a module's bounds are often out of date.
 _SIGNS = {
     ">=0.1.11.dev0": r"(completion|messages)\[-?\d\]\.(content|role)\b|vf\.(User|Tool|Assistant)Message\(",
-    ">=0.1.8.dev0": r"""@(vf\.)?(stop|cleanup)\b|state(\[|\.get\()["']trajectory["']""",
-    "<0.1.8.dev0": r"""def is_completed\(\s*self,\s*messages|state\[["']responses["']\]""",
+    _LATER_ERAS: r"""@(vf\.)?(stop|cleanup)\b|state(\[|\.get\()["']trajectory["']""",
+    _FIRST_ERA: r"""def is_completed\(\s*self,\s*messages|state\[["']responses["']\]""",
 }
 _ANOTHER_MIGHT_DO = re.compile(
     r"failed to load: (ImportError|ModuleNotFoundError|AttributeError|TypeError)"
@@ -74,22 +78,23 @@ def releases(members: Sequence[Module], first: str | None = None) -> list[str]:
             )
         return ([AS_TIED] if tie_of(members) else []) + [NEWEST["v1"]]
     named = [each.version.removesuffix(".*") for each in bounds if each.operator != "!="]
-    allowed = list(bounds.filter(_V0, prereleases=True)) or list(bounds.filter(named, prereleases=True))
+    allowed = list(bounds.filter(chain(*_ERAS), prereleases=True))
+    allowed = allowed or list(bounds.filter(named, prereleases=True))
     if not allowed or Version(allowed[0]) > Version(NEWEST["v0"]):
         raise UsageError(
             f"{members[0].name} asks for verifiers{bounds}, but only releases up to {NEWEST['v0']} have "
             f"""load_environment. Name one: -a '{{"{ARGUMENT}": "{NEWEST["v0"]}"}}'."""
         )
-    for era in _eras([file.read_bytes() for member in members for file in member.code()]):
+    for era in _bounds_in_code([file.read_bytes() for member in members for file in member.code()]):
         allowed = list(SpecifierSet(era).filter(allowed, prereleases=True)) or allowed
     if bounds.contains("0.1.1"):  # no floor, or one that says nothing of its day
         allowed.reverse()
-    order = [allowed[0], *(each for each in allowed if each in _ENDS_OF_ERAS)]
+    order = [allowed[0], *(each for each in allowed if any(each == era[-1] for era in _ERAS))]
     order = [first, *order] if first and bounds.contains(first, prereleases=True) else order
     return ([AS_TIED] if tie_of(members) else []) + list(dict.fromkeys(order))
 
 
-def _eras(sources: list[bytes]) -> Iterator[str]:
+def _bounds_in_code(sources: list[bytes]) -> Iterator[str]:
     """Bounds that the code itself shows. Up to 0.1.7, `env_response` gave a pair."""
     yield from (
         era for era, sign in _SIGNS.items() if any(re.search(sign.encode(), code) for code in sources)
@@ -101,9 +106,9 @@ def _eras(sources: list[bytes]) -> Iterator[str]:
             )
             given = [node.value for hook in hooks for node in ast.walk(hook) if isinstance(node, ast.Return)]
             if any(isinstance(value, ast.Tuple) for value in given):
-                yield "<0.1.8.dev0"
+                yield _FIRST_ERA
             elif any(isinstance(value, ast.List | ast.ListComp) for value in given):
-                yield ">=0.1.8.dev0"
+                yield _LATER_ERAS
 
 
 def attempts(
@@ -162,3 +167,9 @@ def _bounds(members: Sequence[Module]) -> Any:
 def is_allowed(members: Sequence[Module], release: str) -> bool:
     """Whether the modules' own requirements admit this release from the registry."""
     return not tie_of(members) and _bounds(members).contains(release, prereleases=True)
+
+
+def version() -> tuple[int, ...]:
+    """Get the version of the imported verifiers, such as (0, 3, 1). It is empty if there is none."""
+    parts = getattr(sys.modules.get("verifiers"), "__version__", "").split(".")[:3]
+    return tuple(int(part) for part in parts if part.isdigit())

@@ -1,22 +1,27 @@
 """A Verifiers v0 environment as one of ours. Its own rollout loop runs, with us as its model."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import verifiers as vf
 from msgspec.structs import replace
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from openai.types.chat import ChatCompletion
 
 from envyard.core.description import Description
 from envyard.core.environment import Environment
 from envyard.core.types import Reply, Score, Step, Task, Transcript
+from envyard.kinds.gateway import open_gateway
 from envyard.kinds.relay import RelayEpisode, since_last_reply, tidy
 from envyard.kinds.tasks import Rows, make_task
 from envyard.modules.verifiers import v0_rubric
-from envyard.modules.verifiers.v0_clients import client_for
-from envyard.modules.verifiers.versions import sampling_defaults, version
+from envyard.modules.verifiers.releases import version
+from envyard.policies.apis.chat import write_reply
+from envyard.policies.tables import sampling_defaults
 from envyard.util.errors import UsageError
 from envyard.util.messages import Message
 from envyard.util.plain import plain
@@ -104,7 +109,7 @@ class V0Episode(RelayEpisode):
         self._state: Any = None
 
     async def play(self) -> Step:
-        async with client_for(self) as client:
+        async with _client_for(self) as client:
             completion, cut = await self._roll_out(client, deepcopy(self._env.sampling_args))
         cut = cut and getattr(self._env, "max_turns", 0) != 1
         return Step(since_last_reply([tidy(m) for m in completion]), terminated=not cut, truncated=cut)
@@ -231,3 +236,49 @@ def _route(env: Any, row: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             name, row, _ = env._route_child_input(row)
             env = env.get_env_for_name(name)
     return env, row
+
+
+@asynccontextmanager
+async def _client_for(relay: RelayEpisode) -> AsyncIterator[Any]:
+    """OpenAI's client on the gateway. From 0.1.11 Verifiers has clients of its own, which need no socket."""
+    if hasattr(vf, "Client"):
+        yield _direct_client()(relay)
+        return
+    with open_gateway(lambda model: relay) as (url, key):
+        # Plain HTTP on loopback: loading certificates would cost more than the turn.
+        async with DefaultAsyncHttpxClient(verify=False, trust_env=False) as http:
+            yield AsyncOpenAI(base_url=url, api_key=key, http_client=http, timeout=None, max_retries=0)
+
+
+@cache
+def _direct_client() -> type:
+    from verifiers.clients.openai_chat_completions_client import OpenAIChatCompletionsClient
+
+    class DirectClient(OpenAIChatCompletionsClient):
+        """Verifiers' own client, up to the point where it would send a request."""
+
+        def __init__(self, relay: RelayEpisode) -> None:
+            super().__init__(None)
+            self._relay = relay
+
+        async def get_native_response(
+            self, prompt: list[Message], model: str, sampling_args: Any, tools: Any = None, **_: Any
+        ) -> Any:
+            reply = await self._relay.ask(prompt, tools)
+            if reply is None:
+                raise vf.OverlongPromptError
+            return ChatCompletion.construct(**write_reply(reply))
+
+        async def raise_from_native_response(self, response: Any) -> None:
+            """An empty reply is scored like any other."""
+
+        async def from_native_response(self, response: Any) -> Any:
+            parsed = await super().from_native_response(response)
+            if parsed.message.content is None and not parsed.message.tool_calls:
+                parsed.message.content = ""
+            return parsed
+
+        async def close(self) -> None:
+            pass
+
+    return DirectClient

@@ -1,12 +1,15 @@
 """A Verifiers v1 taskset as an environment of ours: one agent, with a workspace if it needs a shell."""
 
+import asyncio
 import inspect
 import os
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import chain
+from secrets import token_hex
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +17,9 @@ import verifiers
 import verifiers.v1 as vf
 from msgspec.structs import replace
 from pydantic import ValidationError
+from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
+from verifiers.v1.configs.client import EvalClientConfig
 from verifiers.v1.dialects.chat import message_to_wire
 from verifiers.v1.utils import loaders
 from verifiers.v1.utils.compile import resolve_runtime_config
@@ -22,12 +27,12 @@ from verifiers.v1.utils.compile import resolve_runtime_config
 from envyard.core.description import Description
 from envyard.core.environment import Environment
 from envyard.core.types import Score, Step, Task, Transcript
+from envyard.kinds.gateway import open_gateway
 from envyard.kinds.relay import RelayEpisode
 from envyard.kinds.tasks import make_task, task_id
 from envyard.modules.find import put_on_path
 from envyard.modules.verifiers import v1_harness, v1_workspace
-from envyard.modules.verifiers.v1_endpoint import LoopbackEndpoint
-from envyard.modules.verifiers.versions import sampling_defaults
+from envyard.policies.tables import sampling_defaults
 from envyard.util.errors import InfraError, UsageError, refuse_unknown
 from envyard.util.plain import digest
 
@@ -60,7 +65,7 @@ class V1Environment(Environment):
             os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
         if servers or options.judges:
             self.deterministic = False
-        self.endpoint = LoopbackEndpoint(self.env)
+        self.endpoint = _Endpoint(self.env)
         self._tasks: list[tuple[str, Any]] = []
         self._seen: Counter[str] = Counter()
         self.theirs(0)
@@ -210,3 +215,38 @@ class V1Episode(RelayEpisode):
                 figures[name] += [] if value is None else [value]
         metrics = {name: fmean(values) for name, values in figures.items() if values}
         return Score(fmean(trace.reward for trace in self._traces), metrics)
+
+
+class _Endpoint:
+    """One gateway for all rollouts, as Verifiers keeps a client for each. The model's name says who asks.
+
+    It stays up, with the environment's own servers, while any episode is being played.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._relays: dict[str, RelayEpisode] = {}
+        self._lock = asyncio.Lock()
+        self._stack = AsyncExitStack()
+        self._client: Any = None
+
+    @asynccontextmanager
+    async def context_for(self, relay: RelayEpisode) -> AsyncIterator[Any]:
+        """Gives the `ModelContext` whose requests go to this episode."""
+        name = token_hex(16)
+        self._relays[name] = relay
+        try:
+            async with self._lock:
+                self._client = self._client or await self._start()
+            yield ModelContext(model=name, client=self._client)
+        finally:
+            del self._relays[name]
+            async with self._lock:
+                if not self._relays:
+                    self._client = None
+                    await self._stack.aclose()
+
+    async def _start(self) -> Any:
+        url, key = self._stack.enter_context(open_gateway(self._relays.get))
+        await self._stack.enter_async_context(self._env.serving())
+        return EvalClientConfig(base_url=url, api_key_var="ENVYARD_NO_KEY", headers={"x-api-key": key})
