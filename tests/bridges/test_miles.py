@@ -14,7 +14,7 @@ from support import SMALL_MODEL
 
 import envyard as ey
 from envyard.bridges import miles
-from envyard.bridges.shared import failures
+from envyard.bridges.shared import token_episode
 from envyard.bridges.shared.tickets import close_all
 
 pytestmark = pytest.mark.slow
@@ -146,7 +146,7 @@ def test_a_refusal_stops_the_run(trainer):
 
 
 def test_failures_stop_miles_only_when_they_do_not_end(trainer, monkeypatch):
-    monkeypatch.setattr(failures, "_MOST_IN_A_ROW", 2)
+    monkeypatch.setattr(token_episode, "_MOST_IN_A_ROW", 2)
     (row,) = dataset("miles", GAMES, "-n", 1)
     for _ in range(2):
         trainer.play(Sample(**row), "SECRET0")

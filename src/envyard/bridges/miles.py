@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -10,23 +11,27 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from envyard.bridges.shared.curriculum import TicketCurriculum
-from envyard.bridges.shared.failures import watched
 from envyard.bridges.shared.text_episode import grade
-from envyard.bridges.shared.tickets import Ticket
-from envyard.bridges.shared.token_episode import Aborted, TokenLimits, codec_for, play_tokens
-from envyard.core.types import Rollout
+from envyard.bridges.shared.tickets import Ticket, handle_of, portable
+from envyard.bridges.shared.token_episode import Aborted, TokenLimits, codec_for, play_tokens, watched
+from envyard.core.types import EnvError, Rollout, Task
 from envyard.policies.tokens import Sampled
-from envyard.rollout.blocking import await_in_background, wait_for
-from envyard.rollout.settings import EnvSpec
-from envyard.util.errors import UsageError
+from envyard.rollout.blocking import await_in_background, together, wait_for
+from envyard.rollout.opening import check_split
+from envyard.rollout.settings import EnvSpec, checked
+from envyard.rollout.sources import Adaptive
+from envyard.util.calling import T
+from envyard.util.errors import InfraError, UsageError
 from envyard.util.messages import text_of
 from envyard.util.text import log
 
 __all__ = ["CurriculumSource", "generate", "reward"]
 
 
-_drawing: TicketCurriculum | None = None  # the trainer runs its data source and `generate` in one process
+_AWAITED = 16_384  # a trainer drops some draws unplayed, and never says which
+_FAILURES_IN_A_ROW = 8
+
+_drawing: Adaptive | None = None  # the trainer runs its data source and `generate` in one process
 
 
 class _Config(msgspec.Struct, forbid_unknown_fields=True):
@@ -120,23 +125,20 @@ async def _play(
     context = getattr(args, "eval_max_context_len" if evaluation else "rollout_max_context_len", None)
     budget = TokenLimits(sampling_params["max_new_tokens"], None, _config(args).max_turn_tokens, context)
     codec = codec_for(state.tokenizer, args.apply_chat_template_kwargs)
-    recorder, rollout, _ = await play_tokens(Ticket.read(sample.metadata.get("ticket")), codec, ask, budget)
-    sample.tokens = recorder.prompt_ids + recorder.completion_ids
-    sample.response, sample.response_length = (
-        state.tokenizer.decode(recorder.completion_ids),
-        len(recorder.mask),
-    )
-    sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = (
-        recorder.mask,
-        recorder.logprobs,
-        versions,
-    )
+    row, rollout, _ = await play_tokens(Ticket.read(sample.metadata.get("ticket")), codec, ask, budget)
+    sample.tokens = row.prompt_ids + row.completion_ids
+    sample.response, sample.response_length = state.tokenizer.decode(row.completion_ids), len(row.mask)
+    sample.loss_mask, sample.rollout_log_probs, sample.weight_versions = row.mask, row.logprobs, versions
     sample.status = sample.Status.TRUNCATED if rollout.is_truncated else sample.Status.COMPLETED
     sample.reward = _keyed(rollout, (evaluation and args.eval_reward_key) or args.reward_key)
     if _drawing and (place := sample.metadata.get("draw")):
-        await await_in_background(
-            _drawing.observe(replace(rollout, example_id=place[0], rollout_index=place[1]))
-        )
+        placed = replace(rollout, example_id=place[0], rollout_index=place[1])
+        await await_in_background(_in_loop(_drawing.observe, placed))
+
+
+async def _in_loop(method: Callable[..., T], *args: Any) -> T:
+    """The curriculum is only ever touched in the background loop, whichever thread the trainer calls from."""
+    return method(*args)
 
 
 def _refuse_what_would_be_wrong(args: Any, sample: Any) -> None:
@@ -204,20 +206,36 @@ class CurriculumSource:
             step_timeout=config.step_timeout,
             workers=config.workers,
         )
-        opening = TicketCurriculum.open(spec, config.difficulty, args.rollout_seed, args.n_samples_per_prompt)
-        self._drawing = _drawing = wait_for(opening)
+        difficulty, seed, size = config.difficulty, args.rollout_seed, args.n_samples_per_prompt
+        checked({"difficulty": difficulty, "seed": seed, "rollouts_per_example": size})
+        self._origin, self._next = portable(spec), 0
+        handle = wait_for(handle_of(self._origin))
+        check_split(handle, spec.env_id, "train", difficulty is not None)
+        self._source = _drawing = Adaptive(handle, "train", difficulty, spec.env_id, seed or 0, size)
         self._args = args
         self._returned: list[list[Any]] = []
 
     def get_samples(self, num_samples: int) -> list[list[Any]]:
         groups, self._returned = self._returned[:num_samples], self._returned[num_samples:]
         size, new_sample = self._args.n_samples_per_prompt, _trainers("utils.types").Sample
-        for number, ticket in wait_for(self._drawing.draw(num_samples - len(groups))):
-            text, prompt = ticket.write(), "\n\n".join(map(text_of, ticket.task.prompt))
-            same = {"group_index": number, "prompt": prompt, "label": ticket.task.id}
+        wait_for(_in_loop(self._source.abandon, self._next - _AWAITED))
+        drawn = dict(wait_for(together(self._draw() for _ in range(num_samples - len(groups)))))
+        for number, task in sorted(drawn.items()):
+            text, prompt = Ticket(self._origin, task).write(), "\n\n".join(map(text_of, task.prompt))
+            same = {"group_index": number, "prompt": prompt, "label": task.id}
             places = ((number * size + i, {"ticket": text, "draw": [number, i]}) for i in range(size))
             groups.append([new_sample(index=index, metadata=about, **same) for index, about in places])
         return groups
+
+    async def _draw(self) -> tuple[int, Task]:
+        """Draw a task, with the number that its rollouts must have as their `example_id`."""
+        for _ in range(_FAILURES_IN_A_ROW):
+            number, self._next = self._next, self._next + 1
+            try:
+                return number, await self._source.task(number)
+            except EnvError as error:
+                log.warning("%s", why := f"{self._origin.env_id} could not make a task: {error}")
+        raise InfraError(why)
 
     def add_samples(self, samples: list[list[Any]]) -> None:
         self._returned += samples
@@ -227,10 +245,10 @@ class CurriculumSource:
 
     def levels(self) -> dict[str, int]:
         """The curriculum's current top difficulty, by environment."""
-        return wait_for(self._drawing.levels())
+        return wait_for(_in_loop(self._source.levels))
 
     def save(self, rollout_id: int) -> None:
-        wait_for(self._drawing.save(_folder(self._args.save, rollout_id)))
+        wait_for(_in_loop(self._source.save, _folder(self._args.save, rollout_id)))
         log.info("Levels after rollout %d: %s", rollout_id, self.levels())
 
     def load(self, rollout_id: int | None = None) -> None:
@@ -239,7 +257,13 @@ class CurriculumSource:
         folder = _folder(self._args.load, rollout_id)
         if not folder.is_dir():
             log.warning("There is no %s, so the curriculum starts from its first level.", folder)
-        wait_for(self._drawing.restore(folder))
+        wait_for(self._restore(folder))
+
+    async def _restore(self, folder: Path) -> None:
+        """Go on with new draws. Those that were in flight at the save are not played again."""
+        self._source.restore(folder, ())
+        self._next = self._source.drawn
+        self._source.abandon(self._next)
 
 
 def _folder(checkpoints: str, rollout_id: int) -> Path:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from open_instruct.environments.base import BaseEnvConfig, StepResult, TextRLEnvironment
 from openenv.core.env_server.types import State
 
-from envyard.bridges.shared.text_episode import TextEpisode, start
+from envyard.bridges.shared.text_episode import TextEpisode, metrics_of, start
 from envyard.bridges.shared.tickets import Ticket
 from envyard.core.types import EnvError
 from envyard.rollout.blocking import await_in_background
@@ -58,12 +58,7 @@ class EnvyardEnv(TextRLEnvironment):  # type: ignore[misc]
         return StepResult(result=_joined(messages), reward=score.reward if score else 0.0, done=bool(score))
 
     def get_metrics(self) -> dict[str, float]:
-        score = self._play.score if self._play else None
-        return {
-            **(score.metrics if score else {}),
-            "scored": float(bool(score)),
-            "failed": float(self._failed),
-        }
+        return metrics_of(self._play) | {"failed": float(self._failed)}
 
     def state(self) -> State:
         play = self._play.play if self._play else None

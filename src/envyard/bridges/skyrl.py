@@ -6,7 +6,7 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv
 
-from envyard.bridges.shared.text_episode import TextEpisode, start
+from envyard.bridges.shared.text_episode import TextEpisode, metrics_of, start
 from envyard.bridges.shared.tickets import Ticket
 from envyard.rollout.blocking import wait_for
 from envyard.util.messages import Message
@@ -44,8 +44,7 @@ class EnvyardEnv(BaseTextEnv):  # type: ignore[misc]
         }
 
     def get_metrics(self) -> dict[str, float]:
-        score = self._play.score if self._play else None
-        return {**(score.metrics if score else {}), "scored": float(score is not None)}
+        return metrics_of(self._play)
 
     def close(self) -> None:
         if self._play:

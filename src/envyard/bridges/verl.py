@@ -9,10 +9,9 @@ from uuid import uuid4
 import ray
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
-from envyard.bridges.shared.failures import watched
 from envyard.bridges.shared.text_episode import grade
 from envyard.bridges.shared.tickets import Ticket
-from envyard.bridges.shared.token_episode import TokenLimits, codec_for, play_tokens
+from envyard.bridges.shared.token_episode import TokenLimits, codec_for, play_tokens, watched
 from envyard.policies.tokens import Sampled
 from envyard.rollout.blocking import wait_for
 from envyard.util.errors import InfraError, UsageError
@@ -88,17 +87,17 @@ class EnvyardAgentLoop(AgentLoopBase):  # type: ignore[misc]
         with _episode(row.get("uid")):
             ticket = Ticket.read(row.get("reward_model", {}).get("ground_truth"))
             codec = codec_for(self.tokenizer, self.apply_chat_template_kwargs)
-            recorder, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
+            tokens, rollout, passed = await play_tokens(ticket, codec, sample, self._budget)
         fields = dict(answers[0].extra_fields)  # verl reads from these how stale the weights were
         if "max_global_steps" in answers[-1].extra_fields:
             fields["max_global_steps"] = answers[-1].extra_fields["max_global_steps"]
         fields["reward_extra_info"] = {"score": rollout.reward, "acc": float(passed)}
         fields["envyard_metrics"] = rollout.metrics
         return AgentLoopOutput(
-            prompt_ids=recorder.prompt_ids,
-            response_ids=recorder.completion_ids,
-            response_mask=recorder.mask,
-            response_logprobs=recorder.logprobs if answers[-1].log_probs else None,
+            prompt_ids=tokens.prompt_ids,
+            response_ids=tokens.completion_ids,
+            response_mask=tokens.mask,
+            response_logprobs=tokens.logprobs if answers[-1].log_probs else None,
             reward_score=rollout.reward,
             num_turns=2 * len(rollout.turns),
             multi_modal_data={},

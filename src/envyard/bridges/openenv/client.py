@@ -1,6 +1,7 @@
 """A client's end of OpenEnv's protocol."""
 
 import asyncio
+import os
 import random
 from contextlib import suppress
 from http.client import HTTPException
@@ -17,13 +18,14 @@ from envyard.util.plain import dumps, loads
 
 
 class Server:
-    def __init__(self, url: str, token_var: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token_var: str | None) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.username:
             raise UsageError("A server's URL is http(s)://host:port, perhaps with a path, and nothing more.")
         self.url = url.rstrip("/")
+        token = os.environ.get(token_var or "", "").strip()
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._token_var = token_var
+        self._token_var = token_var or "a variable, and name that as token_var"
 
     def ask(self, path: str, body: Any = None) -> Any:
         """GET, or POST with a body. None if the server has no such route."""

@@ -79,7 +79,7 @@ def load_environment(
         raise UsageError(f"The variable {token_var}, named by token_var, is not set.")
     if reward not in ("sum", "last") or max_turns < 1 or not isinstance(reset_args, dict | None):
         raise UsageError('reward must be "sum" or "last", max_turns at least 1, and reset_args an object.')
-    server = _server(url, token_var)
+    server = Server(url, token_var)
     try:
         about, schemas = server.ask("/envyard"), server.ask("/schema")
     except InfraError as error:
@@ -89,7 +89,7 @@ def load_environment(
             raise UsageError(f"{url} runs an envyard of another format. Use the same version at both ends.")
         if system_prompt or reset_args or observation_key or (reward, max_turns) != ("sum", 50):
             raise UsageError(f"{url} is `envyard serve`, so give the module's arguments to that command.")
-        return ServedEnv(_server(url, token_var or TOKEN_VAR), msgspec.convert(about, About))
+        return ServedEnv(Server(url, token_var or TOKEN_VAR), msgspec.convert(about, About))
     if not (isinstance(schemas, dict) and isinstance(schemas.get("action"), dict)):
         raise UsageError(f"{url} is no OpenEnv server: it has no /schema. A model's endpoint goes after -b.")
     return Foreign(
@@ -101,8 +101,3 @@ def load_environment(
         reward == "last",
         max_turns,
     )
-
-
-def _server(url: str, token_var: str | None) -> Server:
-    token = os.environ.get(token_var or "", "").strip()
-    return Server(url, token_var or "a variable, and name that as token_var", token)

@@ -77,6 +77,11 @@ class TextEpisode:
         return [{"role": message["role"], "content": text_of(message)} for message in messages]
 
 
+def metrics_of(play: TextEpisode | None) -> dict[str, float]:
+    score = play.score if play else None
+    return {**(score.metrics if score else {}), "scored": float(score is not None)}
+
+
 async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextEpisode, list[Message]]:
     """Open a ticket's episode, and give it with its first messages. Runs in the background loop."""
     play = TextEpisode(await handle_of(ticket.origin), ticket.task, max_turns)

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,13 +13,18 @@ from envyard.policies.base import ContextOverflow
 from envyard.policies.tokens import Codec, Generate, Row, Sampled, TokenRecorder
 from envyard.rollout.blocking import await_in_background
 from envyard.rollout.loop import LiveRollout
-from envyard.util.errors import InfraError
+from envyard.util.errors import InfraError, UsageError
 from envyard.util.plain import dumps, loads
 from envyard.util.text import log
 
 _TRIES = 3
 
+TokenRollout = tuple[Row, Rollout, bool]  # and whether it passed
 Sample = Callable[[list[int], int], Coroutine[Any, Any, Sampled]]  # of a prompt and a limit
+
+_MOST_IN_A_ROW = 1000  # high, since a large batch's quick failures all come before its first score
+
+_in_a_row = 0
 
 
 class Aborted(Exception):
@@ -32,12 +38,6 @@ class TokenLimits(NamedTuple):
     prompt: int | None = None
     turn: int | None = None
     context: int | None = None
-
-
-class TokenRollout(NamedTuple):
-    row: Row
-    rollout: Rollout
-    passed: bool
 
 
 def codec_for(tokenizer: Any, template_args: Mapping[str, Any] | None) -> Codec:
@@ -89,11 +89,8 @@ async def _play(ticket: Ticket, new_recorder: Callable[[], TokenRecorder]) -> To
         await play.run(recorder)
         if (failure := play.error) is None:
             rollout = play.record(0, 0)
-            return TokenRollout(
-                recorder.rows[0] if recorder.rows else Row([]),
-                rollout,
-                bool(handle.description.passes(rollout, None)),
-            )
+            row = recorder.rows[0] if recorder.rows else Row([])
+            return row, rollout, bool(handle.description.passes(rollout, None))
         if failure.is_a(Aborted):
             raise Aborted
         why = f"{ticket.origin.env_id} gave task {ticket.task.id} no score. {failure}"
@@ -101,3 +98,25 @@ async def _play(ticket: Ticket, new_recorder: Callable[[], TokenRecorder]) -> To
             break
         log.warning("%s\n%s", why, failure.traceback)
     raise InfraError(why)
+
+
+@contextmanager
+def watched(stop: Callable[[str], None]) -> Iterator[None]:
+    """Around one episode, for a trainer that logs its error and goes on, as miles and verl do.
+
+    Calls `stop` with the reason if going on cannot help. Errors are raised again.
+    """
+    global _in_a_row
+    try:
+        yield
+    except Aborted:
+        raise
+    except UsageError as error:
+        stop(str(error))
+        raise
+    except Exception as error:
+        _in_a_row += 1
+        if _in_a_row >= _MOST_IN_A_ROW:
+            stop(f"{_in_a_row:,} episodes in a row have failed. The last: {error}")
+        raise
+    _in_a_row = 0

@@ -8,10 +8,10 @@ from typing import Any
 import verifiers as vf
 from verifiers.types import Response, ResponseMessage, RolloutOutput, Tool
 
-from envyard.bridges.verifiers.proxy import Proxy, close, pack_task
+from envyard.bridges.verifiers.proxy import Proxy, pack_task
 from envyard.core.types import EnvError, Reply, Usage
 from envyard.modules.module import Module
-from envyard.rollout.blocking import await_in_background
+from envyard.rollout.blocking import await_in_background, background_loop
 from envyard.rollout.group import score_group
 from envyard.util.errors import UsageError
 from envyard.util.messages import as_assistant, text_of
@@ -93,7 +93,7 @@ class ProxyEnv(vf.MultiTurnEnv):
         except vf.InfraError as error:
             state["error"] = error
         finally:
-            close(play)
+            background_loop().call_soon_threadsafe(play.close)
 
 
 class ProxyRubric(vf.Rubric):
@@ -130,7 +130,8 @@ class ProxyRubric(vf.Rubric):
 def _dataset(proxy: Proxy, wanted: str) -> Any:
     from datasets import Dataset
 
-    split, limit = proxy.split(wanted), os.environ.get("ENVYARD_NUM_TASKS", "")
+    splits = proxy.handle.description.splits
+    split, limit = wanted if wanted in splits else splits[0], os.environ.get("ENVYARD_NUM_TASKS", "")
     if limit and not (limit.isdecimal() and int(limit)):
         raise UsageError(f"The variable ENVYARD_NUM_TASKS must be a number above 0, but is {limit!r}.")
     rows = [

@@ -10,7 +10,7 @@ from typing import Any
 
 from envyard.core.types import Task
 from envyard.modules.module import Module
-from envyard.rollout.blocking import background_loop, wait_for
+from envyard.rollout.blocking import wait_for
 from envyard.rollout.loop import LiveRollout
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
@@ -29,10 +29,6 @@ class Proxy:
         )
         self.handle = wait_for(stack.enter_async_context(opening))
         atexit.register(lambda: wait_for(stack.aclose()))
-
-    def split(self, wanted: str) -> str:
-        splits = self.handle.description.splits
-        return wanted if wanted in splits else splits[0]
 
     def size(self, split: str) -> int | None:
         return wait_for(self.handle.size(split))
@@ -54,7 +50,3 @@ class Proxy:
 def pack_task(task: Task) -> str:
     """Serialise a task as text, since a dataset would give every row the same fields and types."""
     return json.dumps(plain(task_as_json(task)))
-
-
-def close(play: LiveRollout) -> None:
-    background_loop().call_soon_threadsafe(play.close)
