@@ -206,14 +206,6 @@ def _squeezed(form: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"(?<=\d), (?=\d)", ";", form.replace(SET_AS_TEXT, "")))
 
 
-def _all(verdicts: Iterable[bool | None]) -> bool | None:
-    return _first_of(False, verdicts)
-
-
-def _any(verdicts: Iterable[bool | None]) -> bool | None:
-    return _first_of(True, verdicts)
-
-
 def _first_of(deciding: bool, verdicts: Iterable[bool | None]) -> bool | None:
     """Stops at the deciding verdict, since each may cost a second of algebra."""
     otherwise: bool | None = not deciding
@@ -222,3 +214,6 @@ def _first_of(deciding: bool, verdicts: Iterable[bool | None]) -> bool | None:
             return deciding
         otherwise = None if verdict is None else otherwise
     return otherwise
+
+
+_all, _any = partial(_first_of, False), partial(_first_of, True)

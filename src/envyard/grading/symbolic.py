@@ -10,8 +10,7 @@ import threading
 from contextlib import suppress
 from functools import lru_cache
 
-from envyard.sandbox.processes import signal_of, was_signalled
-from envyard.sandbox.warm import WarmPool
+from envyard.sandbox.processes import WarmPool, signal_of, was_signalled
 from envyard.util.errors import InfraError, require
 
 _ATTEMPTS = 5 + (os.cpu_count() or 1)  # each idle helper may have been killed

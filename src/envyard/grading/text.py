@@ -104,11 +104,7 @@ def _is_right(answer: str, golds: list[str], asked: _Asked) -> bool:
 
 def _says(answer: str, gold: str, asked: _Asked) -> bool:
     bare_gold = final_answer(f"<answer>{gold}</answer>") or gold  # unwrapped as an answer is
-    wanted = {
-        wording.normalised(gold),
-        wording.normalised(bare_gold),
-        wording.normalised(_ARTICLE.sub("", bare_gold)),
-    }
+    wanted = _spellings(bare_gold) | {wording.normalised(gold)}
     if wording.normalised(answer) in wanted or len(answer) > MAX_LENGTH:
         return wording.normalised(answer) in wanted
     first, *later = wording.sentences(answer) or [""]
@@ -128,13 +124,14 @@ def _says(answer: str, gold: str, asked: _Asked) -> bool:
         return _TRUTH[verdict[1].lower()] == truth and not is_hedged
     is_a_sequence = " " in gold and "," not in gold  # which models like to write with commas
     return (
-        bool(
-            wanted
-            & {wording.normalised(text) for each in _claims(first) for text in (each, _ARTICLE.sub("", each))}
-        )
+        any(wanted & _spellings(claim) for claim in _claims(first))
         or (is_a_sequence and wording.normalised(answer.replace(", ", " ")) in wanted)
         or restates(first, bare_gold, asked.question, asked.languages)
     )
+
+
+def _spellings(text: str) -> set[str]:
+    return {wording.normalised(text), wording.normalised(_ARTICLE.sub("", text))}
 
 
 def _gives(answer: str, quantity: str, asked: _Asked) -> bool:

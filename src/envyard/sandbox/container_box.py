@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from typing import IO, Any, Self
+from typing import IO, Self
 
 from envyard.sandbox import archives, container_files, machine, network
 from envyard.sandbox.box import Box, Command, own_folder, quote
@@ -178,9 +178,6 @@ class ContainerBox(Box):
         newer = f"for p in /proc/[0-9]*; do p=${{p#/proc/}}; (( p > {pid} && p > 1 )) && kill -NAME $p; done"
         await self._do("; ".join(newer.replace("NAME", name) for name in ("STOP", "STOP", "KILL")))
 
-    async def _fetch(self, path: str, archive: IO[bytes], **options: Any) -> None:
-        await in_background(lambda: container_files.fetch(self._name, [path], archive, **options))
-
     async def _plain_file(self, path: str, most: int) -> tuple[str, tarfile.TarInfo | None, bytes]:
         """Follow a path's links, and read the file that it leads to."""
         tests = f"p={quote(path)}; [[ -f $p ]] || {{ [[ -e $p ]] && (exit 2); }}; echo $?; [[ -L $p ]]"
@@ -215,7 +212,8 @@ class ContainerBox(Box):
             await self._do(f'"$RM" -rf -- {" ".join(map(quote, paths[at : at + 100]))} < /dev/null')
 
     async def pack(self, path: str, excluded: Sequence[str], archive: IO[bytes]) -> None:
-        await self._fetch(path, archive, excluded=excluded, most=self.settings.disk_mb * 2**20)
+        most = self.settings.disk_mb * 2**20
+        await in_background(lambda: container_files.fetch(self._name, [path], archive, excluded, most))
 
     async def unpack(self, archive: IO[bytes]) -> None:
         await in_background(lambda: container_files.place(self._name, archive))

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from envyard.sandbox import bubblewrap
 from envyard.sandbox.jobs.linux import memory_file
 from envyard.sandbox.packages import package_files
-from envyard.sandbox.processes import FairClock, family, memory_of
-from envyard.sandbox.warm import WarmPool
+from envyard.sandbox.processes import FairClock, WarmPool, family, memory_of
 from envyard.util.errors import InfraError
 
 _BOOT = """import sys; sys.path += ["/jobs", "/packages"]

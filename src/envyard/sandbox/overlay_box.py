@@ -173,7 +173,7 @@ class OverlayBox(Box):
         await self._ask("signal", process, int(how))
 
     async def kill_after(self, pid: int) -> None:
-        await (self._ask("kill_after", pid) if pid else self._ask("stop"))
+        await self._ask("kill_after", pid)
 
     async def notices(self) -> list[str]:
         return list(await self._ask("notices"))

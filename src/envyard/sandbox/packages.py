@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -77,14 +76,9 @@ def _install(requirements: list[str]) -> Path:
     return folder
 
 
-def precompile(folders: Iterable[str]) -> None:
-    """Write these packages' bytecode. The sandbox cannot, and would compile them anew in the code's time."""
-    for folder in folders:
-        _precompile(folder)
-
-
 @cache
-def _precompile(folder: str) -> None:
+def precompile(folder: str) -> None:
+    """Write a package's bytecode. The sandbox cannot, and would compile it anew in the code's time."""
     if os.access(folder, os.W_OK):
         with off_the_clock():
             compileall.compile_dir(folder, quiet=2, rx=re.compile(re.escape(folder) + ".*/tests/"))

@@ -1,11 +1,16 @@
-"""Watching another process: how it ended, what it is doing, and how much time it has really had."""
+"""Other processes: how one ended, what it is doing, how much time it has had, and keeping some warm."""
 
+import atexit
 import os
 import signal
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from typing import Generic
 
+from envyard.util.calling import T
 from envyard.util.errors import InfraError
+from envyard.util.system import off_the_clock
 
 _LONGEST_GAP = 0.5  # between two readings. A longer one means that the reader was itself suspended.
 _PROGRESS = 0.05  # seconds of CPU that show that a process is not starved
@@ -127,3 +132,29 @@ def describe_exit(code: int) -> str:
 def was_signalled(code: int) -> bool:
     """Whether a process ended as it does when a person, a scheduler or the kernel's OOM killer ends it."""
     return signal_of(code) in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+
+
+class WarmPool(Generic[T]):
+    """Helpers that are slow to start, by key. They end at exit, and a fork never talks to its parent's."""
+
+    def __init__(self, close: Callable[[T], object], disown: Callable[[T], object] = id) -> None:
+        self._idle = defaultdict[Hashable, list[T]](list)
+        atexit.register(self._drain, close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: self._drain(disown))
+
+    def take(self, start: Callable[[], T], key: Hashable = None) -> T:
+        """Get an idle helper, or start one in time that no episode is charged for."""
+        try:
+            return self._idle[key].pop()
+        except IndexError:
+            with off_the_clock():
+                return start()
+
+    def put_back(self, helper: T, key: Hashable = None) -> None:
+        self._idle[key].append(helper)
+
+    def _drain(self, end: Callable[[T], object]) -> None:
+        while self._idle:
+            for helper in self._idle.popitem()[1]:
+                end(helper)

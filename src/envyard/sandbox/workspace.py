@@ -4,7 +4,6 @@ import asyncio
 import errno
 import os
 import posixpath
-import socket
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -187,9 +186,6 @@ class Workspace:
         if self._shell:
             self._shell.close()
         self._shell = None
-
-    async def _listen(self) -> socket.socket:
-        return await self._box.listen()
 
     async def set_network(self, is_connected: bool) -> None:
         """Give it a way out, or take that away."""

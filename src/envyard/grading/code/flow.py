@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Variable = tuple[ast.AST | None, str]  # the outermost function that it belongs to, and its name
@@ -184,9 +184,6 @@ class Flow:
 
     def is_called(self, node: ast.AST) -> bool:
         return getattr(self.parent.get(node), "func", None) is node
-
-    def is_in(self, node: ast.AST, kinds: Iterable[type]) -> bool:
-        return any(isinstance(each, tuple(kinds)) for each in self.around(node))
 
 
 def name_of(node: ast.AST) -> str:

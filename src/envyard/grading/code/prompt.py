@@ -90,11 +90,7 @@ def _needed(statements: list[ast.stmt], tests: list[ast.stmt], source: str) -> l
     wanted, needed = set(re.findall(r"(?<![\w.])[^\W\d]\w*", source)) - own, set[ast.stmt]()
     while more := [node for node in statements if node not in needed and bound[node] & wanted]:
         needed.update(more)
-        wanted.update(*map(_read_by, more))
+        wanted.update(each.id for node in more for each in ast.walk(node) if isinstance(each, ast.Name))
     if any(not isinstance(node, ast.Import | ast.ImportFrom) for node in needed):
         needed.update(node for node in statements if "*" in bound[node])
     return [node for node in statements if node in needed]
-
-
-def _read_by(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

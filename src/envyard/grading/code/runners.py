@@ -91,7 +91,7 @@ def called_by_script(names: Names, tests: list[str]) -> set[str]:
         if isinstance(call.func, ast.Name) and call.func.id in tests:
             function = flow.functions[call.func.id]
             is_a_helper = bool(call.args or call.keywords) and not function.decorator_list
-            is_run = not flow.is_in(call, [ast.FunctionDef, ast.AsyncFunctionDef])
+            is_run = not any(isinstance(each, Function) for each in flow.around(call))
             called |= {function.name} if is_a_helper or is_run else set()
     return called
 

@@ -204,7 +204,7 @@ class _AgentEpisode(RelayEpisode, DatasetEpisode):
 
     async def _run(self, program: Program) -> blame.Ending:
         box: Workspace = self.state["workspace"]
-        with self._gateway(await box._listen()) as gateway:
+        with self._gateway(await box._box.listen()) as gateway:
             done = await run_command(box, program.command, gateway, self._prompt)
         self.state["result"] = done.stdout
         return blame.of_command(done)

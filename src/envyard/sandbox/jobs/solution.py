@@ -88,12 +88,9 @@ def serve(preamble: list[str], blocks: list[str], withheld: Sequence[str]) -> in
         except BaseException as error:
             raised = _parts_of(error)
         changed = [at for at, each in enumerate(containers) if not is_unchanged(each, before[at])]
-        link.send(_packed((raised, value, changed, changed and containers, results.changes(value))))
-
-
-def _packed(value: Any) -> bytes:
-    link.PlainPickler(written := io.BytesIO(), 5).dump(value)
-    return written.getvalue()
+        answer = raised, value, changed, changed and containers, results.changes(value)
+        link.PlainPickler(written := io.BytesIO(), 5).dump(answer)
+        link.send(written.getvalue())
 
 
 def _parts_of(error: BaseException) -> tuple[list[str], str, list[Any]]:

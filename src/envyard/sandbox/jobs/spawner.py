@@ -96,7 +96,8 @@ class Spawner:
     ) -> int:
         if not kind.is_resident:
             return self._fork(kind, files, telling, seconds, memory)
-        if self._resident and (self._resident.memory != memory or _is_readable(self._resident.socket)):
+        has_ended = self._resident and select.select([self._resident.socket], [], [], 0)[0]
+        if self._resident and (has_ended or self._resident.memory != memory):
             self._dismiss()
         if not self._resident:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -198,10 +199,6 @@ def _reap(pid: int) -> tuple[int, float]:
     """Wait for a job, and give its exit code and CPU time."""
     _, status, used = os.wait4(pid, 0)
     return os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
-
-
-def _is_readable(sock: socket.socket) -> bool:
-    return bool(select.select([sock], [], [], 0)[0])
 
 
 def _take(files: list[int]) -> None:

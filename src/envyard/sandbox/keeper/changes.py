@@ -3,11 +3,14 @@
 import errno
 import os
 import stat
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
+from envyard.sandbox.jobs.linux import call
 from envyard.sandbox.keeper import files
-from envyard.sandbox.keeper.linux import bind, closing, inside, open_in
+from envyard.sandbox.keeper.linux import bind, closing, inside, open_in, open_path
 from envyard.sandbox.keeper.wire import Change
 
 Stamps = dict[str, tuple[int, ...]]  # by which a file is known to be as it was
@@ -15,15 +18,20 @@ Stamps = dict[str, tuple[int, ...]]  # by which a file is known to be as it was
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
+_WRITTEN = 0x2 | 0x8 | 0x80 | 0x100  # modified, closed after writing, moved here, or created
+_OVERFLOWED = 0x4000
+_MOST_FOLDERS = 4000
+_EVENT = struct.Struct("iIII")
+
 
 def walk(folder: str) -> Iterator[tuple[str, os.stat_result | None]]:
     """Everything in an upper folder, parents first. A folder that lies too deep to be named gives None."""
-    with closing(os.open(folder, os.O_PATH)) as root:
+    with open_path(folder) as root:
         yield "", os.fstat(root)
         waiting = [""]
         while waiting:
             try:
-                with closing(open_in(root, parent := waiting.pop(), _FOLDER)) as fd:
+                with open_in(root, parent := waiting.pop(), _FOLDER) as fd:
                     for name in os.listdir(fd):
                         with suppress(FileNotFoundError):
                             path, found = os.path.join(parent, name), os.lstat(name, dir_fd=fd)
@@ -51,7 +59,7 @@ def stamp(found: os.stat_result) -> tuple[int, ...]:
 def find(now: str, uppers: dict[str, str], before: str, stamps: Stamps) -> list[Change]:
     """How the root `now` differs from the root `before`. The cost follows the size of the upper folders."""
     found = []
-    with closing(os.open(now, os.O_PATH)) as new, closing(os.open(before, os.O_PATH)) as old:
+    with open_path(now) as new, open_path(before) as old:
         for path, entry in entries(uppers):
             kind = _KINDS.get(stat.S_IFMT(entry.st_mode), "other")
             if kind == "folder" and (names := _names(old, path)):
@@ -74,13 +82,13 @@ def _with_target(change: Change) -> Change | None:
 
 
 def _names(root: int, path: str) -> set[str]:
-    with suppress(OSError), closing(open_in(root, path, _FOLDER)) as fd:
+    with suppress(OSError), open_in(root, path, _FOLDER) as fd:
         return set(os.listdir(fd))
     return set()
 
 
 def _stat(root: int, path: str) -> os.stat_result | None:
-    with suppress(OSError), closing(open_in(root, path)) as fd:
+    with suppress(OSError), open_in(root, path) as fd:
         return os.fstat(fd)
     return None
 
@@ -92,7 +100,7 @@ def apply(changes: list[Change], source: str, target: str) -> None:
     """
     copies: dict[tuple[int, int], str] = {}
     made, folders = [], {"/"}
-    with closing(os.open(source, os.O_PATH)) as root, inside(target):
+    with open_path(source) as root, inside(target):
         for change in changes:
             try:
                 parent = os.path.dirname(change.path)
@@ -115,9 +123,7 @@ def _make(change: Change, root: int, copies: dict[tuple[int, int], str]) -> os.s
         files.remove(path)
     if change.kind == "deleted":
         return None
-    with closing(
-        open_in(root, path, os.O_RDONLY | os.O_NONBLOCK if change.kind == "file" else os.O_PATH)
-    ) as fd:
+    with open_in(root, path, os.O_RDONLY | os.O_NONBLOCK if change.kind == "file" else os.O_PATH) as fd:
         found = os.fstat(fd)
         if _KINDS.get(stat.S_IFMT(found.st_mode), "other") != change.kind:
             return None
@@ -129,7 +135,7 @@ def _make(change: Change, root: int, copies: dict[tuple[int, int], str]) -> os.s
             os.mkfifo(path)
         elif change.kind == "other":  # only the very same socket reaches whoever listens to it
             files.write(path, b"")
-            with closing(os.open(path, os.O_PATH)) as place:
+            with open_path(path) as place:
                 bind(fd, place)
             return None
         elif (first := copies.setdefault((found.st_dev, found.st_ino), path)) != path:
@@ -154,3 +160,36 @@ def _copy_file(source: int, path: str, size: int) -> None:
         for name in os.listxattr(source):
             with suppress(OSError):
                 os.setxattr(target, name, os.getxattr(source, name))
+
+
+class Watch:
+    """Notes every path that is written in some folders, even one that is gone again when somebody looks."""
+
+    def __init__(self, root: str, folders: list[str]) -> None:
+        self._fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._folders: dict[int, str] = {}
+        with inside(root):
+            waiting = list(folders)
+            for folder in islice(waiting, _MOST_FOLDERS):  # which grows, so the shallow ones come first
+                with suppress(OSError):
+                    self._folders[call("inotify_add_watch", self._fd, os.fsencode(folder), _WRITTEN)] = folder
+                    waiting += [
+                        each.path for each in os.scandir(folder) if each.is_dir(follow_symlinks=False)
+                    ]
+        self.written: set[str] = set()
+
+    def read(self) -> None:
+        """Call it often. If events were lost even so, "/" counts as written."""
+        with suppress(BlockingIOError):
+            for _ in range(100):
+                data, at = os.read(self._fd, 1 << 16), 0
+                while at < len(data):
+                    number, kinds, _, size = _EVENT.unpack_from(data, at)
+                    at += _EVENT.size + size
+                    name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
+                    self.written.add(
+                        "/" if kinds & _OVERFLOWED else os.path.join(self._folders[number], name)
+                    )
+
+    def close(self) -> None:
+        os.close(self._fd)

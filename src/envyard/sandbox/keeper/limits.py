@@ -13,11 +13,9 @@ from contextlib import suppress
 
 from envyard.sandbox.jobs.linux import call
 from envyard.sandbox.keeper import changes, linux, processes
-from envyard.sandbox.keeper.linux import closing, open_in
-from envyard.sandbox.keeper.machine import free_disk, memory_now, sizes_in, total_memory
+from envyard.sandbox.keeper.linux import open_in, open_path
+from envyard.sandbox.keeper.machine import LEAST_SIZE, free_disk, memory_now, sizes_in, total_memory
 from envyard.sandbox.keeper.view import View
-
-LEAST_SIZE = 4096  # that a file counts for, however small it is
 
 _FASTEST = 4 * 2**30  # bytes a second, at which programs take memory or disk
 _SHORTEST, _LONGEST, _IDLE = 0.005, 0.25, 2.0  # seconds between two looks
@@ -109,12 +107,12 @@ class Quota:
 def _cut(root: str, path: str, entry: os.stat_result, excess: int) -> int:
     """Shorten a file or remove it, and give the bytes that this has freed."""
     size, (parent, name) = entry.st_blocks * 512, os.path.split(path)
-    with suppress(OSError), closing(os.open(root, os.O_PATH)) as top:
+    with suppress(OSError), open_path(root) as top:
         if stat.S_ISREG(entry.st_mode) and size > excess + LEAST_SIZE and entry.st_size > excess:
-            with closing(open_in(top, path, os.O_WRONLY | os.O_NONBLOCK)) as file:
+            with open_in(top, path, os.O_WRONLY | os.O_NONBLOCK) as file:
                 os.ftruncate(file, min(entry.st_size, size) - excess - LEAST_SIZE)
             return excess
-        with closing(open_in(top, parent)) as folder:
+        with open_in(top, parent) as folder:
             (os.rmdir if stat.S_ISDIR(entry.st_mode) else os.unlink)(name, dir_fd=folder)
         return max(size, LEAST_SIZE) // (1 if stat.S_ISDIR(entry.st_mode) else entry.st_nlink)
     return 0
@@ -136,11 +134,8 @@ def _nameless(folders: dict[int, str], in_memory: bool) -> Iterator[tuple[int, i
                 file = os.stat(link)
                 if (file.st_dev, file.st_ino) not in seen:
                     seen.add((file.st_dev, file.st_ino))
-                    yield pid, max(0, file.st_blocks * 512 - (_mapped(folders[pid]) if in_memory else 0))
-
-
-def _mapped(folder: str) -> int:
-    return sizes_in(f"{folder}/status", b"RssShmem")[0]
+                    [mapped] = sizes_in(f"{folders[pid]}/status", b"RssShmem") if in_memory else [0]
+                    yield pid, max(0, file.st_blocks * 512 - mapped)
 
 
 def _detached_segments() -> int:

@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from envyard.sandbox.jobs.linux import call, install_filter
 
@@ -27,17 +27,23 @@ def closing(fd: int) -> Iterator[int]:
         os.close(fd)
 
 
-def open_in(root: int, path: str, flags: int = os.O_PATH, follows: bool = False) -> int:
+def open_path(path: str) -> AbstractContextManager[int]:
+    return closing(os.open(path, os.O_PATH))
+
+
+def open_in(
+    root: int, path: str, flags: int = os.O_PATH, follows: bool = False
+) -> AbstractContextManager[int]:
     """Open a path as if `root` were the root, so that no link and no race can lead out of it."""
     flags |= os.O_CLOEXEC | (0 if follows else os.O_NOFOLLOW)
     how = struct.pack("3Q", flags, 0, _IN_ROOT | (0 if follows else _NO_LINKS))
-    return call("syscall", _OPENAT2, root, os.fsencode(path or "."), how, ctypes.c_size_t(len(how)))
+    return closing(call("syscall", _OPENAT2, root, os.fsencode(path or "."), how, ctypes.c_size_t(len(how))))
 
 
 @contextmanager
 def inside(root: str) -> Iterator[None]:
     """Make `root` this thread's root directory within the block."""
-    with closing(os.open("/", os.O_PATH)) as outside, closing(os.open(".", os.O_PATH)) as here:
+    with open_path("/") as outside, open_path(".") as here:
         os.chroot(root)
         try:
             os.chdir("/")
@@ -59,7 +65,7 @@ def bind(source: int, target: int, read_only: bool = False) -> None:
 
 
 def bind_paths(source: str, target: str, read_only: bool = False) -> None:
-    with closing(os.open(source, os.O_PATH)) as old, closing(os.open(target, os.O_PATH)) as new:
+    with open_path(source) as old, open_path(target) as new:
         bind(old, new, read_only)
 
 

@@ -1,15 +1,23 @@
-"""How much memory and disk the machine has left. A control group's limit, as in a container, counts too."""
+"""What the machine has left of memory and disk, within any control group, and where workspaces write."""
 
+import fcntl
 import os
+import time
+from contextlib import suppress
 from functools import cache
 
-from envyard.sandbox.keeper import linux
+from envyard.sandbox.jobs.linux import mount
+from envyard.sandbox.keeper import files, linux
+from envyard.sandbox.keeper.linux import closing
 
 # By version: where the groups are; the files with the limit and the use; and the cache that can be dropped.
 _VERSIONS = {
     b"": ("/sys/fs/cgroup", "memory.max", "memory.current", b"\nfile "),
     b"memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", b"\ntotal_cache "),
 }
+
+LEAST_SIZE = 4096  # that a file counts for, however small it is
+_SMALL = 64 * 2**20
 
 
 def sizes_in(path: str, *names: bytes) -> list[int]:
@@ -53,3 +61,42 @@ def free_disk(path: str) -> tuple[int, int]:
     """Bytes, and inodes."""
     about = os.statvfs(path)
     return about.f_bavail * about.f_frsize, about.f_favail
+
+
+class Storage:
+    """Where a workspace's changes lie: on disk, unless they are limited to very little."""
+
+    def __init__(self, name: str) -> None:
+        self._own = f"disk/{name}"
+        os.mkdir(self._own)
+        fcntl.flock(os.open(self._own, os.O_RDONLY), fcntl.LOCK_EX)  # for as long as the keeper lives
+        self.is_usable = True  # an overlay cannot write to some file systems, such as NFS or another overlay
+
+    def folder(self, name: str, size: int) -> tuple[str, int | None]:
+        """A new folder, and the size that must be watched there, if the kernel does not keep to one."""
+        if size > _SMALL and self.is_usable:
+            os.mkdir(path := f"{self._own}/{name}")
+            # With more, a workspace could make its own fault look like the machine's.
+            return path, min(size, max(free_disk(path)[0] // 3, _SMALL))
+        os.makedirs(path := f"memory/{name}")
+        size = min(size, total_memory() // 4)
+        mount(b"tmpfs", path.encode(), 0, b"mode=755,size=%d,nr_inodes=%d" % (size, size // LEAST_SIZE + 256))
+        return path, size if size > _SMALL else None
+
+    def drop(self, path: str) -> None:
+        linux.unmount(path) if path.startswith("memory/") else _remove(path)
+
+    def close(self) -> None:
+        """Remove this keeper's storage, and any that killed keepers have left."""
+        _remove(self._own)
+        for name in os.listdir("disk"):
+            with suppress(OSError), closing(os.open(f"disk/{name}", os.O_RDONLY)) as folder:
+                if os.fstat(folder).st_mtime < time.time() - 60:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _remove(f"disk/{name}")
+
+
+def _remove(path: str) -> None:
+    files.remove(path)
+    if os.path.exists(path):  # it is too deep for its paths to be named
+        os.waitpid(os.posix_spawn("/bin/rm", ["rm", "-rf", path], {}), 0)

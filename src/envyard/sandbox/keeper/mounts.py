@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 
 from envyard.sandbox.jobs.linux import NO_PROGRAMS, NO_SETUID_OR_DEVICES, READ_ONLY, mount
 from envyard.sandbox.keeper import files
-from envyard.sandbox.keeper.linux import bind, bind_paths, closing, inside, open_in
+from envyard.sandbox.keeper.linux import bind, bind_paths, inside, open_in, open_path
 from envyard.sandbox.keeper.wire import Layer
 
 INERT = NO_SETUID_OR_DEVICES | NO_PROGRAMS
@@ -37,12 +37,12 @@ def set_stage(disk: str, sources: Sequence[str], owner: int) -> None:
     """Bring what is needed of the host into the stage, and go there."""
     with ExitStack() as stack:
         places = {"disk": disk} | {f"source/{number}": path for number, path in enumerate(sources)}
-        fds = {name: stack.enter_context(closing(os.open(path, os.O_PATH))) for name, path in places.items()}
+        fds = {name: stack.enter_context(open_path(path)) for name, path in places.items()}
         mount(b"tmpfs", _STAGE.encode(), 0, b"mode=755,uid=%d,gid=%d" % (owner, owner))
         os.chdir(_STAGE)
         for name, fd in fds.items():
             files.make_place(os.path.abspath(name), stat.S_ISDIR(os.fstat(fd).st_mode))
-            with closing(os.open(name, os.O_PATH)) as place:
+            with open_path(name) as place:
                 bind(fd, place, read_only=name != "disk")
 
 
@@ -102,16 +102,13 @@ def overlay(raw: str, layers: list[Layer], marked: str | None, storage: str | No
 
 def _cover(root: str, paths: list[str]) -> None:
     """Put something empty in the place of each."""
-    with closing(os.open(root, os.O_PATH)) as top:
+    with open_path(root) as top:
         for path in paths:
             # What the keeper cannot reach, no process inside can.
-            with (
-                suppress(FileNotFoundError, PermissionError),
-                closing(open_in(top, path, follows=True)) as place,
-            ):
+            with suppress(FileNotFoundError, PermissionError), open_in(top, path, follows=True) as place:
                 is_folder = stat.S_ISDIR(os.fstat(place).st_mode)
                 files.make_place(empty := os.path.abspath(f"empty-{is_folder}"), is_folder)
-                with closing(os.open(empty, os.O_PATH)) as nothing:
+                with open_path(empty) as nothing:
                     bind(nothing, place, read_only=True)
 
 
@@ -131,11 +128,10 @@ def assemble(raw: str, root: str, visible: dict[str, str], hidden: list[str]) ->
     _add_devices(raw, f"{root}/dev")
     with suppress(OSError):  # the host's own may be partly covered, and then no other is allowed
         mount(b"sysfs", f"{root}/sys".encode(), READ_ONLY | INERT)
-    with closing(os.open(root, os.O_PATH)) as top:
+    with open_path(root) as top:
         for path in sorted(visible):
-            with closing(os.open(visible[path], os.O_PATH)) as source:  # noqa: SIM117
-                with closing(open_in(top, path, follows=True)) as place:
-                    bind(source, place)
+            with open_path(visible[path]) as source, open_in(top, path, follows=True) as place:
+                bind(source, place)
     _cover(root, hidden)
 
 
@@ -149,11 +145,7 @@ def _add_devices(raw: str, dev: str) -> None:
     for name in ("pts", "shm"):
         os.mkdir(f"{dev}/{name}")
     mount(b"devpts", f"{dev}/pts".encode(), NO_PROGRAMS, b"newinstance,ptmxmode=666,mode=620,max=64")
-    with (
-        closing(os.open(raw, os.O_PATH)) as top,
-        closing(open_in(top, "/dev/shm")) as source,
-        closing(os.open(f"{dev}/shm", os.O_PATH)) as place,
-    ):
+    with open_path(raw) as top, open_in(top, "/dev/shm") as source, open_path(f"{dev}/shm") as place:
         bind(source, place)
 
 

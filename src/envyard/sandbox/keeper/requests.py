@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from envyard.sandbox.keeper import changes, files, linux, mounts, processes, relay
 from envyard.sandbox.keeper.limits import Quota, Watchdog
-from envyard.sandbox.keeper.linux import closing, inside, open_in
-from envyard.sandbox.keeper.storage import Storage
+from envyard.sandbox.keeper.linux import inside, open_in, open_path
+from envyard.sandbox.keeper.machine import Storage
 from envyard.sandbox.keeper.view import View
-from envyard.sandbox.keeper.watching import Watch
 from envyard.sandbox.keeper.wire import Change, Layer
 
 
@@ -41,7 +40,7 @@ class Keeper:
         self._visible = {path: f"source/{len(plan.layers) + at}" for at, path in enumerate(plan.visible)}
         self._marked: str | None = None
         self._stamps: changes.Stamps = {}
-        self._watches: dict[int, Watch] = {}
+        self._watches: dict[int, changes.Watch] = {}
         self.storage = Storage(plan.name)
         self.views: dict[int, View] = {}
         self.quotas: dict[int, Quota] = {}
@@ -99,11 +98,10 @@ class Keeper:
             processes.kill(pid, how)
 
     def kill_after(self, view: int, last: int) -> None:
-        self.views[view].kill_after(last)
-
-    def stop(self, view: int) -> None:
+        if last:
+            return self.views[view].kill_after(last)
         with self._watchdog.lock:
-            self.views[view].stop()
+            return self.views[view].stop()
 
     def listen(self, view: int) -> Opened:
         return Opened(socket.create_server(("127.0.0.1", 0)).detach())
@@ -173,13 +171,13 @@ class Keeper:
 
     def join(self, view: int, folders: list[str], watched: list[str]) -> None:
         first, branch = self.views[0], self.views[view]
-        self._watches[view] = Watch(first.raw, watched)
-        with closing(os.open(first.raw, os.O_PATH)) as live, closing(os.open(branch.raw, os.O_PATH)) as own:
+        self._watches[view] = changes.Watch(first.raw, watched)
+        with open_path(first.raw) as live, open_path(branch.raw) as own:
             for folder in sorted(folders):
                 with (
                     suppress(OSError),  # one of them has no such folder
-                    closing(open_in(live, folder, os.O_PATH | os.O_DIRECTORY)) as source,
-                    closing(open_in(own, folder, os.O_PATH | os.O_DIRECTORY)) as place,
+                    open_in(live, folder, os.O_PATH | os.O_DIRECTORY) as source,
+                    open_in(own, folder, os.O_PATH | os.O_DIRECTORY) as place,
                 ):
                     linux.bind(source, place)
         first.hide_others()
