@@ -10,9 +10,8 @@ from cyclopts import Parameter
 
 from envyard.cli.flags import File
 from envyard.data.writing import NewFile
-from envyard.runs.atif import trajectory
 from envyard.runs.catalogue import all_runs
-from envyard.runs.export import examples, select
+from envyard.runs.export import examples, select, trajectory
 from envyard.runs.reader import Results
 from envyard.ui.query import Query
 from envyard.util.errors import UsageError

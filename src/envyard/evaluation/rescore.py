@@ -1,7 +1,7 @@
 """Replaying a run's saved actions through today's environment, with no call to the model."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
@@ -89,9 +89,7 @@ async def _rescore(
             for group in groups:
                 replayed = await _replay(handle, await todays_task(group), group, upgraded)
                 writer.add(replayed)
-                changes.extend(
-                    change for pair in zip(group, replayed, strict=True) for change in _change(*pair)
-                )
+                changes.extend(filter(None, map(_change, group, replayed)))
 
         with closing(RunFolder(output, new=True)) as folder:
             writer = RunWriter(run, handle, folder, env_log)
@@ -100,11 +98,14 @@ async def _rescore(
             return writer.finish(), sorted(changes, key=lambda change: change[:2])
 
 
-def _change(old: Rollout, new: Rollout) -> Iterator[Change]:
-    before, after = old.reward, new.reward
+def _change(old: Rollout, new: Rollout) -> Change | None:
+    before, after, diverged = old.reward, new.reward, new.notes.get("diverged")
     same = before == after if before is None or after is None else math.isclose(before, after, abs_tol=1e-12)
-    if not same or "diverged" in new.notes:
-        yield Change(new.example_id, new.rollout_index, before, after, new.notes.get("diverged"))
+    return (
+        None
+        if same and diverged is None
+        else Change(new.example_id, new.rollout_index, before, after, diverged)
+    )
 
 
 async def _index_tasks(handle: Handle, run: Metadata) -> Callable[[list[Rollout]], Awaitable[Task]]:

@@ -36,7 +36,7 @@ class RunWriter:
             run.num_examples or 0,
             run.rollouts_per_example,
             run.metric,
-            description,
+            description.passes,
             run.price or None,
             description.pass_metric,
             description.has_summary,

@@ -1,10 +1,11 @@
-"""Good rollouts as fine-tuning data, in the conversational shape that TRL's SFTTrainer reads."""
+"""Good rollouts as fine-tuning data: conversations for TRL's SFTTrainer, or trajectories in Harbor's ATIF."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from envyard._version import __version__
 from envyard.core.transcript import model_calls
 from envyard.core.types import Rollout
 from envyard.runs.reader import Results
@@ -13,6 +14,7 @@ from envyard.util.messages import (
     Message,
     Tools,
     count_turns,
+    images_of,
     is_reply,
     text_of,
     with_parsed_arguments,
@@ -113,3 +115,46 @@ def _for_training(message: Message, reasoning: bool) -> Message:
     elif "</think>" in text and "<think>" not in text.partition("</think>")[0]:  # its prompt had opened it
         message["content"] = f"<think>\n{text}"
     return message
+
+
+def trajectory(rollout: Rollout, model: str, reasoning: bool) -> dict[str, Any]:
+    """Convert a rollout to ATIF. Its steps are the whole history, whatever each call was shown."""
+    steps: list[dict[str, Any]] = []
+    turns, made_by = iter(rollout.turns), dict[Any, dict[str, Any]]()
+    for at, message in enumerate(rollout.prompt + rollout.completion):
+        role, text = message["role"], text_of(message) + "\n[image]" * len(images_of(message))
+        if role == "tool" and (caller := made_by.get(message.get("tool_call_id"))):
+            result = {"source_call_id": message["tool_call_id"], "content": text}
+            caller.setdefault("observation", {"results": []})["results"].append(result)
+            continue
+        source = {"assistant": "agent", "system": "system", "developer": "system"}.get(role, "user")
+        step: dict[str, Any] = {"step_id": len(steps) + 1, "source": source, "message": text}
+        if source == "agent":
+            for call in with_parsed_arguments(message).get("tool_calls") or ():
+                own = {"function_name": call["function"]["name"], "arguments": call["function"]["arguments"]}
+                step.setdefault("tool_calls", []).append({"tool_call_id": call["id"], **own})
+                made_by[call["id"]] = step
+            if not reasoning:
+                step["message"] = without_reasoning(text)
+            elif thought := message.get("reasoning_content"):
+                step["reasoning_content"] = thought
+            if at >= len(rollout.prompt) and is_reply(message) and (turn := next(turns, None)):
+                usage = turn.usage
+                step["metrics"] = {
+                    "prompt_tokens": usage.input_tokens,
+                    "completion_tokens": usage.output_tokens,
+                }
+        steps.append(step)
+    tools = [{"type": "function", "function": tool} for tool in rollout.tool_defs]
+    usage = rollout.token_usage
+    return {
+        "schema_version": "ATIF-v1.8",
+        "session_id": f"{rollout.task_id}-{rollout.rollout_index}",
+        "agent": {"name": "envyard", "version": __version__, "model_name": model, "tool_definitions": tools},
+        "steps": steps,
+        "final_metrics": {
+            "total_prompt_tokens": usage.input_tokens,
+            "total_completion_tokens": usage.output_tokens,
+        },
+        "extra": {"reward": rollout.reward, "metrics": rollout.metrics, "info": rollout.info},
+    }

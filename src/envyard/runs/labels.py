@@ -1,7 +1,6 @@
 """The labels that `envyard scan` saves beside a run: a file for each, to which lines are only appended."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,20 +45,18 @@ def _hash(rollout: Rollout) -> str:
     )
 
 
-def _lines(file: Path) -> tuple[Heading, Iterator[Label]]:
+def _lines(file: Path) -> tuple[Heading, list[Label]]:
     try:
         first, *rest = file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() or [b""]
         heading = msgspec.json.decode(first, type=Heading)
     except (OSError, ValueError) as error:
         raise UsageError(f"{file} cannot be read: {error}. Remove it, and scan again.") from None
     check_version(file, heading.format_version, FORMAT_VERSION)
-
-    def labels() -> Iterator[Label]:
-        for line in rest:
-            with suppress(ValueError):  # a torn line, whose rollout is asked about again
-                yield msgspec.json.decode(line, type=Label)
-
-    return heading, labels()
+    labels = []
+    for line in rest:
+        with suppress(ValueError):  # a torn line, whose rollout is asked about again
+            labels.append(msgspec.json.decode(line, type=Label))
+    return heading, labels
 
 
 class Labels:

@@ -69,7 +69,7 @@ def open_run(path: str | os.PathLike[str]) -> Run:
             sizes = Counter(rollout.example_id for rollout in rollouts)
             tasks = (metadata and metadata.num_examples) or len(sizes)
             size = metadata.rollouts_per_example if metadata else max(sizes.values(), default=1)
-            tally = Tally(tasks, size, metadata.metric if metadata else None, listing, listing.price)
+            tally = Tally(tasks, size, metadata.metric if metadata else None, listing.passes, listing.price)
             for rollout in rollouts:
                 tally.add(rollout)
             summary = tally.summary()

@@ -60,19 +60,6 @@ def is_well_formed(rollout: Rollout) -> bool:
         return False
 
 
-def _scan(file: BinaryIO) -> Iterator[tuple[int, bytes, Rollout | None]]:
-    """Read each line with its offset, and its rollout if it holds one."""
-    start = 0
-    for line in file:
-        try:
-            rollout = _decode(line)
-        except (ValueError, RecursionError):
-            rollout = None
-        is_whole = rollout and (rollout.reward is not None or rollout.error) and is_well_formed(rollout)
-        yield start, line, rollout if is_whole else None
-        start += len(line)
-
-
 def _open_results(path: Path) -> BinaryIO:
     try:
         return open(path / RESULTS, "rb")
@@ -140,8 +127,17 @@ class RunFolder:
         return index
 
     def _scan(self) -> Iterator[tuple[int, bytes, Rollout | None]]:
+        """Read each line with its offset, and its rollout if it holds one."""
+        start = 0
         with _open_results(self.path) as file:
-            yield from _scan(file)
+            for line in file:
+                try:
+                    rollout = _decode(line)
+                except (ValueError, RecursionError):
+                    rollout = None
+                has_ended = rollout is not None and (rollout.reward is not None or rollout.error)
+                yield start, line, rollout if rollout and has_ended and is_well_formed(rollout) else None
+                start += len(line)
 
     def read(self, lines: Iterable[Line]) -> Iterator[Rollout]:
         with _open_results(self.path) as file:

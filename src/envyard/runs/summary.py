@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -88,12 +88,6 @@ def slices(tags: dict[str, str]) -> Iterator[tuple[str, str]]:
         yield "env/difficulty", "/".join([*where, tags["difficulty"]])
 
 
-class Passing(Protocol):
-    """An open environment's description, or a saved run."""
-
-    def passes(self, rollout: Rollout, metric: str | None) -> bool | None: ...
-
-
 class Tally:
     """Holds only the tasks that still have rollouts to come, unless the environment adds figures."""
 
@@ -102,7 +96,7 @@ class Tally:
         tasks: int,
         size: int,
         metric: str | None,
-        rule: Passing,
+        passes: Callable[[Rollout, str | None], bool | None],
         price: Price | None,
         pass_metric: str | None = None,
         keeps_groups: bool = False,
@@ -115,7 +109,7 @@ class Tally:
         self.groups: list[list[Rollout]] = []
         self.figures: dict[str, float | None] = {}  # the environment's own
         self.levels: dict[str, int] = {}
-        self._size, self._metric, self._rule, self._price = size, metric, rule, price
+        self._size, self._metric, self._passes, self._price = size, metric, passes, price
         self._pass_metric = metric or pass_metric
         self._keeps_groups = keeps_groups
         self._passing = ClusteredMean()
@@ -175,7 +169,7 @@ class Tally:
                 self._by_tag[tag].add(values)
         if self._pass_metric:
             self._passing.add(_values(group, self._pass_metric))
-        passes = [passed for r in group if (passed := self._rule.passes(r, self._metric)) is not None]
+        passes = [passed for r in group if (passed := self._passes(r, self._metric)) is not None]
         self._outcomes[len(passes), sum(passes)] += 1
         if group and self._keeps_groups:
             self.groups.append(group)
