@@ -10,15 +10,7 @@ from envyard.core.description import Description
 from envyard.core.environment import Environment, Episode
 from envyard.core.types import Score, Task, Transcript
 from envyard.kinds.parsers import Parser
-from envyard.kinds.rubric import (
-    Rubric,
-    grade,
-    grade_group,
-    has_group_rewards,
-    is_deterministic,
-    own_models,
-    reward_inputs,
-)
+from envyard.kinds.rubric import Rubric, grade, grade_group, is_deterministic, own_models, reward_inputs
 from envyard.kinds.tasks import Dataset, Generate, Generated, Row, Rows, Source, make_task
 from envyard.util.calling import ByName, maybe_await, needs_no_loop
 from envyard.util.errors import UsageError, refuse_unknown
@@ -96,7 +88,7 @@ class DatasetEnv(Environment):
 
     @property
     def has_group_rewards(self) -> bool:  # type: ignore[override]
-        return has_group_rewards(self.rubric)
+        return bool(self.rubric._group)
 
     def size(self, split: str) -> int | None:
         if split not in self._sources:

@@ -103,10 +103,6 @@ def _taken_for_a_list(call: ByName) -> str | None:
     return None
 
 
-def has_group_rewards(rubric: Rubric) -> bool:
-    return bool(rubric._group)
-
-
 def is_deterministic(rubric: Rubric) -> bool:
     return all(getattr(entry.call.func, "deterministic", True) for entry in rubric._solo + rubric._group)
 

@@ -111,11 +111,10 @@ class Session:
 
 
 class _ServersTool(Tool):
-    def _check_schema(self) -> None:
-        pass
+    _checks_arguments = False  # the server is the judge of its own
 
     def _read(self, given: dict[str, Any]) -> dict[str, Any]:
-        return given  # the server is the judge of its own arguments
+        return given
 
 
 def _is_told(structured: Any, parts: list[Any]) -> bool:

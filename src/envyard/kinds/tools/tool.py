@@ -22,6 +22,8 @@ class Tool:
     an argument of the same name, write `call(state, /, **arguments)`.
     """
 
+    _checks_arguments = True
+
     def __init__(self, definition: Mapping[str, Any], call: Callable[..., Any]) -> None:
         own = dict(definition.get("function", definition)) if isinstance(definition, Mapping) else {}
         schema = own.pop("input_schema", None) or own.pop("inputSchema", None) or own.get("parameters")
@@ -41,15 +43,12 @@ class Tool:
         self.call = call
         self.definition = {"type": "function", "function": plain(own | {"parameters": schema})}
         self._schema = dict(schema)
-        self._check_schema()
+        if self._checks_arguments and (flaw := next(flaws(self._schema, self._schema), None)):
+            raise UsageError(f"The schema of the tool {self.name} cannot be checked against: {flaw}.")
         self._parameters: Mapping[str, inspect.Parameter] = {}
         with suppress(ValueError):  # a built-in function may have no signature
             self._parameters = inspect.signature(call).parameters
         self._takes_state = self._wants_state()
-
-    def _check_schema(self) -> None:
-        if flaw := next(flaws(self._schema, self._schema), None):
-            raise UsageError(f"The schema of the tool {self.name} cannot be checked against: {flaw}.")
 
     def _wants_state(self) -> bool:
         state = self._parameters.get("state")
@@ -106,6 +105,8 @@ class Tool:
 class FunctionTool(Tool):
     """A function, with the schema that its signature and docstring imply."""
 
+    _checks_arguments = False  # msgspec or pydantic reads them
+
     def __init__(self, func: Callable[..., Any]) -> None:
         if not callable(func):
             raise UsageError(
@@ -116,9 +117,6 @@ class FunctionTool(Tool):
         super().__init__(
             {"name": name_of(func), "description": read.description, "parameters": read.schema}, func
         )
-
-    def _check_schema(self) -> None:
-        pass  # msgspec or pydantic reads the arguments
 
     def _wants_state(self) -> bool:
         return self._signature.takes_state
