@@ -126,8 +126,10 @@ def bridges():
             if not isinstance(node, ast.ClassDef):
                 yield path + call_shape(node)
                 continue
-            own = {}
-            for kind in (*filter(None, map(defined.get, map(ast.unparse, node.bases))), node):
+            own, line = {}, [node]
+            for kind in line:
+                line += filter(None, map(defined.get, map(ast.unparse, kind.bases)))
+            for kind in reversed(line):
                 own |= members(kind)
             yield from (f"{path}.{member}{own[member]}" for member in sorted(own))
 

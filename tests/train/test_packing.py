@@ -37,10 +37,11 @@ def rows():
 def test_the_gradients_are_those_of_whole_rows(tiny_model, monkeypatch, kind, memory):
     import torch
     import transformers
+    from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
     from trl.trainer.utils import pad
 
-    from envyard.train import packing, rollouts
+    from envyard.train import packing
 
     monkeypatch.setattr(packing, "_MOST_BYTES", memory)
     (options, shares), made = MODELS[kind], rows()
@@ -50,7 +51,8 @@ def test_the_gradients_are_those_of_whole_rows(tiny_model, monkeypatch, kind, me
     )
     args = GRPOConfig("out", use_cpu=True, bf16=False, temperature=0.7, activation_checkpointing=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model)
-    trainer = GRPOTrainer(model, lambda: 0, args, rollouts.step_counter(), processing_class=tokenizer)
+    prompts = Dataset.from_dict({"prompt": [""]})
+    trainer = GRPOTrainer(model, lambda: 0, args, prompts, processing_class=tokenizer)
 
     def table(lists, side="right"):
         return pad([torch.tensor(each).long() for each in lists], padding_side=side)

@@ -6,7 +6,7 @@ import pytest
 from support import write_module
 
 import envyard as ey
-from envyard.workers.link import Link
+from envyard.workers.launcher import Link
 
 MODULE = """
 class Counting(ey.SingleTurnEnv):

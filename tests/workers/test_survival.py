@@ -12,7 +12,7 @@ import pytest
 from support import cli, lines_in, play, saved, start_cli, strict_json, wait_until, write_module
 
 import envyard as ey
-from envyard.workers.link import Link
+from envyard.workers.launcher import Link
 
 HAZARDS = """
 import ctypes, subprocess

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from envyard.core.types import HelperCall, Reply, Rollout, Score, Step, Task, Transcript, Turn
 from envyard.util.messages import FROM_ENVIRONMENT, Message, Tools, is_reply
-from envyard.util.pieces import Pieces, from_pieces, to_pieces, without_shared_text
+from envyard.util.pieces import from_pieces, to_pieces, without_shared_text
 from envyard.util.plain import digest
 
 
@@ -131,12 +131,8 @@ def model_calls(rollout: Rollout) -> Iterator[ModelCall]:
         history.append({key: value for key, value in message.items() if key != FROM_ENVIRONMENT})
 
 
-def helper_context(messages: list[Message], previous: list[Message]) -> Pieces:
-    """A helper call's `shown`. `previous` is what the last call of its role was shown, and its reply."""
-    return to_pieces(messages, [], previous)
-
-
 def shown_to_helpers(calls: Iterable[HelperCall]) -> Iterator[list[Message]]:
+    """Expand each call's `shown`, which refers to what its role was last shown, and to the reply."""
     previous: dict[str, list[Message]] = {}
     for call in calls:
         shown = from_pieces(call.shown, [], previous.get(call.role, []))

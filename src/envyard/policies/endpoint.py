@@ -18,10 +18,9 @@ from envyard.policies.apis.refusal import ContentFiltered, Refusal
 from envyard.policies.apis.table import APIS
 from envyard.policies.base import TOKEN_LIMITS, ContextOverflow, ManagedPolicy, PromptCut
 from envyard.policies.limits import Throttle
-from envyard.policies.prefills import Prefills
+from envyard.policies.probes import Prefills, Truncation
 from envyard.policies.retries import Retries
 from envyard.policies.transport import BROKEN, Transport
-from envyard.policies.truncation import Truncation
 from envyard.util.errors import UsageError
 from envyard.util.messages import as_assistant, count_turns, last_reply, without_media
 from envyard.util.system import allow_open_files

@@ -5,13 +5,10 @@ from typing import Any
 
 import torch
 
+from envyard.util.pieces import shared_length
+
 Ids = tuple[int, ...]
 _MOST_BYTES = 2**30
-
-
-def shared_length(one: Ids, other: Ids) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
 
 
 def longest_shareable(model: Any) -> float:

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 import transformers
 
-from envyard.policies.prefixes import Ids, PrefixCache, longest_shareable, shared_length
+from envyard.policies.prefixes import Ids, PrefixCache, longest_shareable
+from envyard.util.pieces import shared_length
 
 _WORTH_A_PASS = 64  # tokens, which cost about as much as one more call of the model
 _any_seed = partial(SystemRandom().getrandbits, 31)

@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Awaitable
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from msgspec import convert
 
@@ -83,17 +83,7 @@ class Game:
 
     def _run(self, call: Awaitable[T]) -> T:
         """Sync code runs on this thread. A call that pauses goes on in an event loop."""
-
-        async def call_it() -> T:
-            return await call
-
-        async def wait() -> T:
-            return await await_within(self._context, call_it())
-
-        async def undisturbed() -> T:
-            return await await_within(PreservedRng(), wait())
-
-        running = undisturbed()
+        running: Any = await_within(PreservedRng(), await_within(self._context, call))
         try:
             running.send(None)
         except StopIteration as finished:

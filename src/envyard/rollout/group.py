@@ -1,7 +1,7 @@
 """Playing and scoring the rollouts of one task, for evaluation, training, `check` and `rescore` alike."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,7 +28,7 @@ class Group(Struct):
     seed: int | None = None
     journal: Journal | None = None
     paid: dict[Key, InPlay | Rollout] = {}  # each rollout that has had a reply
-    slot: Callable[[], AbstractAsyncContextManager[object]] | None = None  # held while an episode is played
+    slot: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while an episode plays
     _held: dict[int, LiveRollout] = {}
 
     async def play_all(self, policies: Sequence[Policy]) -> list[Rollout]:
@@ -59,7 +59,8 @@ class Group(Struct):
             play = self._start(task, index)
             if saved:
                 play.supersede(saved.rollout)
-            await (_in_slot(self.slot(), play, policy, seed) if self.slot else play.run(policy, seed))
+            async with self.slot():
+                await play.run(policy, seed)
         if not self.handle.description.has_group_rewards:
             return [play.record(self.number, index)]
         self._held[index] = play
@@ -123,13 +124,6 @@ class Group(Struct):
             play.score = None
             play.error = Failure(ReplayDiverged.__name__, "It ends otherwise than recorded.")
         return play
-
-
-async def _in_slot(
-    slot: AbstractAsyncContextManager[object], play: LiveRollout, policy: Policy, seed: int | None
-) -> None:
-    async with slot:
-        await play.run(policy, seed)
 
 
 def _has_more(play: LiveRollout, saved: Rollout) -> bool:

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from envyard.core.types import EnvError, ListedTask, Rollout, Task
+from envyard.core.types import EnvError, ListedTask, Task
 from envyard.rollout.blocking import together
 from envyard.util.errors import UsageError
 from envyard.util.plain import digest
-from envyard.workers.handle import Handle, ModuleHandle
+from envyard.workers.handle import Handle
 
 _LEAST_SOUGHT, _BATCH = 1000, 256  # tasks of an endless split
 
@@ -18,7 +18,8 @@ class _ListedHandle:
     """A handle whose every split is the list. A task keeps its level, and a part weighs as its share."""
 
     def __init__(self, handle: Handle, tasks: list[Task]) -> None:
-        self.modules, self._handle, whole = handle.modules, handle, handle.description
+        self.modules, self.owner, self.summarize = handle.modules, handle.owner, handle.summarize
+        whole = handle.description
         self._tasks = defaultdict[str | None, list[Task]](list)
         for task in tasks:
             for key in {None, whole.part_of(task.tags)}:
@@ -29,12 +30,6 @@ class _ListedHandle:
             if key
         }
         self.description = replace(whole, mixed=mixed, has_levels=False)
-
-    def owner(self, task: Task) -> ModuleHandle:
-        return self._handle.owner(task)
-
-    async def summarize(self, groups: list[list[Rollout]]) -> dict[str, float | None]:
-        return await self._handle.summarize(groups)
 
     async def size(self, split: str, part: str | None = None) -> int:
         return len(self._tasks[part])

@@ -32,10 +32,6 @@ from envyard.workers.handle import Handle
 _MOST_OVERFLOWS = 32  # in a row. An agent may shorten its history a message at a time.
 
 
-def _nothing() -> None:
-    pass
-
-
 class LiveRollout:
     """A rollout in the making. After `run` it has a `score` or an `error`, never a made-up zero.
 
@@ -47,7 +43,7 @@ class LiveRollout:
         self.task = task
         self.score: Score | None = None
         self.error: Failure | None = None
-        self.on_reply: Callable[[], None] = _nothing  # called once any model's reply is recorded
+        self.on_reply: Callable[[], None] | None = None  # called once any model's reply is recorded
         self.description = handle.description.of(task.tags)
         self._episode = handle.owner(task).episode(task)
         self.helper_log = self._episode.helper_log
@@ -79,7 +75,7 @@ class LiveRollout:
             self.helper_log.keep_unused()
         finally:
             self.close()
-            self.on_reply = _nothing  # which may refer to this rollout, and keep it until a collection
+            self.on_reply = None  # which may refer to this rollout, and keep it until a collection
             self._seconds = perf_counter() - began
 
     async def _converse(self, policy: Policy, seed: int | None) -> str | None:
@@ -131,7 +127,8 @@ class LiveRollout:
         self.recorder.add_reply(reply)
         self.helper_log.turn = len(self.transcript.turns)
         try:
-            self.on_reply()
+            if self.on_reply:
+                self.on_reply()
             step = await self._episode.step(reply)
         except BaseException as error:
             self.recorder.add_step(Step(terminated=self.description.single_turn))

@@ -26,8 +26,8 @@ from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 from envyard.train.config import Config
 from envyard.train.engines import Ask, Sampling, completion_request, read_completion
-from envyard.train.groups import Played, PlayedGroup, Watch, is_trained_on, measure, rollouts_of
-from envyard.train.rollouts import source_of, step_counter
+from envyard.train.groups import Played, PlayedGroup, Watch, is_trained_on, rollouts_of
+from envyard.train.rollouts import TrainingRollouts, source_of
 from envyard.train.trainer import TrainerMixin
 from envyard.train.training_env import TrainingEnv
 from envyard.ui.progress import show_notices
@@ -159,7 +159,7 @@ class Loop(trl.AsyncRolloutLoop):  # type: ignore[misc]
             )
 
 
-class RowQueue(TrainerCallback):  # type: ignore[misc]
+class RowQueue(TrainingRollouts, TrainerCallback):  # type: ignore[misc]
     """The trainer's queue of rows. It takes out the rollouts that envyard sends along with them.
 
     It has a curriculum of its own, which hears of a group only when training has come to it. So a
@@ -167,9 +167,7 @@ class RowQueue(TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(self, training_env: TrainingEnv, config: Config) -> None:
-        self.groups: list[list[Rollout]] = []
-        self.dataset = step_counter()
-        self._env, self._source = training_env, source_of(training_env.handle, training_env.spec, config)
+        super().__init__(training_env, config)
         self._source.group_size = config.group_size
         self._scored = deque[Scored]()
 
@@ -199,19 +197,13 @@ class RowQueue(TrainerCallback):  # type: ignore[misc]
         played = [each.group for each in taken]
         self._source.replay(rollouts_of(played))
         self.groups = [rollouts_of([each.group]) for each in taken if each.number in trained]
-        figures = measure(played, None, self._env.handle.description)
-        for name, value in (
-            figures | {f"level/{n}": top for n, top in self._source.levels().items()}
-        ).items():
+        for name, value in self._figures(played).items():
             self._trainer._metrics["train"][name].append(value)
 
-    def save_state(self, folder: Path) -> None:
-        self._source.save(folder)
-
-    def load_state(self, folder: Path) -> None:
-        self._source.load(folder)
+    def load_state(self, folder: str | os.PathLike[str]) -> None:
+        super().load_state(folder)
         if self._trainer.rollout_worker:
-            self._trainer.rollout_worker._loop_kwargs["checkpoint"] = folder
+            self._trainer.rollout_worker._loop_kwargs["checkpoint"] = Path(folder)
 
 
 class AsyncTrainer(TrainerMixin, trl.AsyncGRPOTrainer):  # type: ignore[misc]

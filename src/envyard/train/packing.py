@@ -9,8 +9,9 @@ import torch
 from accelerate.utils import is_peft_model
 from torch.utils.checkpoint import checkpoint
 
-from envyard.policies.prefixes import Ids, longest_shareable, shared_length
+from envyard.policies.prefixes import Ids, longest_shareable
 from envyard.policies.tokens import Row, Sampled
+from envyard.util.pieces import shared_length
 
 _MOST_NODES = 8192  # of a tree with branches, whose mask is quadratic
 _PASS_COST = 32  # tokens, which cost about as much as one more call of the model

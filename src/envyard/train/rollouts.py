@@ -29,20 +29,34 @@ def source_of(handle: Handle, spec: EnvSpec, config: RolloutConfig) -> Shuffled:
     return Shuffled(handle, config.split, None, spec.env_id, config.seed, rule=config.curriculum)
 
 
-def step_counter() -> Any:
-    """TRL counts its batches off a dataset. The tasks themselves come from the curriculum."""
-    return Dataset.from_dict({"prompt": [""] * 2**16})
-
-
-class RolloutFunction:
-    """The rollout function for TRL. After each call, `groups` has the rollouts that it handed over."""
+class TrainingRollouts:
+    """What either of TRL's trainers gets its episodes from. `groups` are the last step's."""
 
     def __init__(self, training_env: TrainingEnv, config: RolloutConfig) -> None:
         self._env, self._config = training_env, config
         self._source = source_of(training_env.handle, training_env.spec, config)
-        self._watch = Watch(training_env.secrets)
         self.groups: list[list[Rollout]] = []
-        self.dataset = step_counter()
+        # TRL counts its batches off a dataset. The tasks themselves come from the curriculum.
+        self.dataset = Dataset.from_dict({"prompt": [""] * 2**16})
+
+    def _figures(self, played: list[PlayedGroup]) -> dict[str, float]:
+        levels = {f"level/{name}": level for name, level in self._source.levels().items()}
+        return measure(played, self._config.resample_metric, self._env.handle.description) | levels
+
+    def save_state(self, folder: str | os.PathLike[str]) -> None:
+        """Store the sampler's place and the curriculum's levels, in a checkpoint's folder."""
+        self._source.save(Path(folder))
+
+    def load_state(self, folder: str | os.PathLike[str]) -> None:
+        self._source.load(Path(folder))
+
+
+class RolloutFunction(TrainingRollouts):
+    """The rollout function for TRL. After each call, `groups` has the rollouts that it handed over."""
+
+    def __init__(self, training_env: TrainingEnv, config: RolloutConfig) -> None:
+        super().__init__(training_env, config)
+        self._watch = Watch(training_env.secrets)
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
 
@@ -78,12 +92,8 @@ class RolloutFunction:
         self._packed.expect(tokens)
         rows = list(map(joined, tokens))
         generating = player.seconds - generated
-        self._metrics = {
-            **measure(played, config.resample_metric, self._env.handle.description),
-            **{f"level/{name}": level for name, level in self._source.levels().items()},
-            "time/generation": generating,
-            "time/envyard": perf_counter() - began - generating,
-        }
+        times = {"time/generation": generating, "time/envyard": perf_counter() - began - generating}
+        self._metrics = self._figures(played) | times
         return {
             "prompt_ids": [row.prompt_ids for row in rows],
             "completion_ids": [row.completion_ids for row in rows],
@@ -97,10 +107,3 @@ class RolloutFunction:
         for name, value in self._metrics.items():
             log_metric(name, value)
         return env_reward
-
-    def save_state(self, folder: str | os.PathLike[str]) -> None:
-        """Store the sampler's place and the curriculum's levels, in a checkpoint's folder."""
-        self._source.save(Path(folder))
-
-    def load_state(self, folder: str | os.PathLike[str]) -> None:
-        self._source.load(Path(folder))

@@ -80,8 +80,8 @@ def _train(training: Training, folder: TrainingFolder) -> None:
     """Everything that can be refused is tried before anything is written."""
     _import_trl()
     from envyard.train.arguments import grpo_config
-    from envyard.train.held_out import open_held_out, warn_of_overlap
     from envyard.train.rollouts import open_training
+    from envyard.train.training_env import open_held_out, warn_of_overlap
 
     config = training.config
     args = grpo_config(config, folder.path, _processes())

@@ -1,9 +1,8 @@
 """TRL's trainer, with envyard's evaluations, samples, metrics and state hooked into its loop."""
 
 import shutil
-from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 
 import transformers
 from peft import PeftModel
@@ -11,30 +10,17 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOTrainer
 from trl.trainer.utils import split_tensor_dict
 
-from envyard.core.types import Rollout
 from envyard.policies.pretrained import load_model, load_tokenizer
 from envyard.runs.curves import curves, read_metrics
 from envyard.train.arguments import lora_config
 from envyard.train.config import Config
 from envyard.train.folder import TrainingFolder
-from envyard.train.held_out import evaluate
 from envyard.train.player import ModelPlayer
-from envyard.train.rollouts import RolloutFunction
-from envyard.train.training_env import TrainingEnv
+from envyard.train.rollouts import RolloutFunction, TrainingRollouts
+from envyard.train.training_env import TrainingEnv, evaluate
 from envyard.ui.charts import line_chart, side_by_side
 from envyard.ui.progress import TrainingProgress
 from envyard.util.files import replace_file, writing_to
-
-
-class Rollouts(Protocol):
-    """What plays the episodes of training. `groups` are the last step's."""
-
-    groups: list[list[Rollout]]
-    dataset: Any
-
-    def save_state(self, folder: Path) -> None: ...
-
-    def load_state(self, folder: Path) -> None: ...
 
 
 class TrainerMixin(transformers.Trainer):  # type: ignore[misc]
@@ -44,7 +30,7 @@ class TrainerMixin(transformers.Trainer):  # type: ignore[misc]
         self,
         config: Config,
         args: Any,
-        rollouts: Rollouts,
+        rollouts: TrainingRollouts,
         training_env: TrainingEnv,
         held_out: TrainingEnv | None,
         folder: TrainingFolder,
@@ -129,7 +115,7 @@ def _name_at(step: int, config: Config, folder: TrainingFolder) -> str:
 
 class _Hooks(TrainerCallback):  # type: ignore[misc]
     def __init__(
-        self, config: Config, rollouts: Rollouts, training_env: TrainingEnv, folder: TrainingFolder
+        self, config: Config, rollouts: TrainingRollouts, training_env: TrainingEnv, folder: TrainingFolder
     ) -> None:
         self._config, self._rollouts, self._env, self._folder = config, rollouts, training_env, folder
         self._progress = TrainingProgress(config.steps)

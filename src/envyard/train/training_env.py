@@ -1,4 +1,4 @@
-"""An open environment, in which the model that is being trained plays whole groups."""
+"""The open environments of a training run: the one that it learns from, and the one that is held out."""
 
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
@@ -13,12 +13,16 @@ from envyard.evaluation.writer import RunWriter
 from envyard.rollout.blocking import wait_for
 from envyard.rollout.opening import check_split, count_tasks, open_environment
 from envyard.rollout.settings import EnvSpec
+from envyard.rollout.sources import InOrder
 from envyard.runs.env_log import EnvLog
 from envyard.runs.store import RunFolder
 from envyard.runs.summary import Summary
-from envyard.train.config import RolloutConfig
+from envyard.train.config import Config, RolloutConfig
+from envyard.train.engines import Sampling
+from envyard.train.player import ModelPlayer
 from envyard.util.errors import UsageError
 from envyard.util.system import Placement
+from envyard.util.text import log
 from envyard.workers.handle import check_roles
 
 
@@ -74,3 +78,52 @@ class TrainingEnv:
             writer.add([replace(each, example_id=at) for at, group in enumerate(groups) for each in group])
             wait_for(writer.summarize())
             return writer.finish().summary
+
+
+def open_held_out(config: Config) -> TrainingEnv:
+    own = config.eval
+    inherited = config.env_args if own.env is None else {}
+    args = inherited | (own.env_args or {})
+    return TrainingEnv(config, own.env or config.env, args, own.split, own.num_examples, own.difficulty)
+
+
+def warn_of_overlap(training: TrainingEnv, held_out: TrainingEnv) -> None:
+    """Warn if one dataset serves both splits. `envyard check` finds subtler overlaps."""
+    held_out.fingerprint(
+        held_out.count
+    )  # which refuses a broken task now, and not after the model has loaded
+    if (first := training.fingerprint(1)) and first == held_out.fingerprint(1):
+        log.warning("The evaluation's tasks are those of training, so its figures are not held out.")
+
+
+def evaluate(
+    training_env: TrainingEnv, config: Config, player: ModelPlayer, path: Path | None, model: str
+) -> dict[str, float]:
+    """Play this process's share. The one that is given a `path` saves the run, and gets its figures."""
+    own, began = config.eval, monotonic()
+    sampling: dict[str, Any] = {
+        "top_p": own.top_p,
+        "top_k": own.top_k,
+        "max_tokens": own.max_tokens or config.max_tokens,
+    }
+    sampling["temperature"] = config.temperature if own.temperature is None else own.temperature
+    source = InOrder(training_env.handle, training_env.split, own.difficulty)
+    played = player.play(
+        source, range(training_env.count), own.rollouts_per_example, Sampling(**sampling), exact=False
+    )
+    if path is None:
+        return {}
+    groups = [[each.rollout for each in group] for group in played]
+    fields = {
+        "sampling_args": sampling,
+        "difficulty": own.difficulty,
+        "tasks_digest": training_env.fingerprint(training_env.count),
+    }
+    summary = training_env.save(path, groups, began, model=model, **fields)
+    figures = {
+        "reward": summary.avg_reward,
+        "pass_rate": summary.pass_at_k["1"],
+        "error_rate": summary.errors / summary.rollouts,
+        **{f"metrics/{name}": value for name, value in (summary.avg_metrics | summary.figures).items()},
+    }
+    return {f"eval_{name}": value for name, value in figures.items() if value is not None}

@@ -6,6 +6,7 @@ before. Any other piece is a message, whose text may go on from the first words 
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from envyard.util.messages import Message
@@ -31,12 +32,14 @@ def _longest_run(wanted: list[Message], source: list[Message]) -> range:
     """The longest stretch of `source` that `wanted` begins with; of several, the last."""
     best = range(0)
     for start in reversed(range(len(source))):
-        if source[start] == wanted[0] and _shared(source[start : start + len(best) + 1], wanted) > len(best):
-            best = range(start, start + _shared(source[start:], wanted))
+        if source[start] == wanted[0] and shared_length(source[start : start + len(best) + 1], wanted) > len(
+            best
+        ):
+            best = range(start, start + shared_length(source[start:], wanted))
     return best
 
 
-def _shared(one: list[Any], other: list[Any]) -> int:
+def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
     """The length of their common beginning."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
@@ -46,7 +49,7 @@ def _shortened(message: Message, previous: list[Message], at: int) -> dict[str, 
     text, before = message.get("content"), previous[at].get("content") if at < len(previous) else None
     if isinstance(text, str) and isinstance(before, str):
         words = _words(text)
-        if (shared := _shared(words, _words(before))) >= _WORTH_SHARING:
+        if (shared := shared_length(words, _words(before))) >= _WORTH_SHARING:
             return message | {"content": "".join(words[shared:]), "after": [at, shared]}
     return message
 

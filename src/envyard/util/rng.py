@@ -5,7 +5,7 @@ import random
 import sys
 import threading
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from importlib.machinery import PathFinder
@@ -15,15 +15,13 @@ from envyard.util.calling import T
 
 
 @types.coroutine
-def await_within(
-    context: AbstractContextManager[Any], coroutine: Coroutine[Any, Any, T]
-) -> Generator[Any, Any, T]:
+def await_within(context: AbstractContextManager[Any], call: Awaitable[T]) -> Generator[Any, Any, T]:
     """Await a coroutine inside `context`, leaving the context whenever the coroutine waits.
 
     So the context sees StopIteration when the coroutine returns, and no exception when it waits.
     """
-    resume: Any = coroutine.send
-    value: Any = None
+    coroutine: Any = call
+    resume, value = coroutine.send, None
     while True:
         try:
             with context:

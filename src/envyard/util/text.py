@@ -3,12 +3,19 @@
 import logging
 import re
 import sys
+from collections.abc import Callable
+from functools import cache, partial
 
 from envyard.util.messages import Message, images_of, text_of
 
 log = logging.getLogger("envyard")  # notices for the user
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def warn_once() -> Callable[[str], None]:
+    """Make a function that warns of each text only the first time."""
+    return cache(partial(log.warning, "%s"))
 
 
 def printable(text: str) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from envyard.core.context import Answer
 from envyard.core.types import EnvError, Failure
 from envyard.workers.codec import pack, unpack
+from envyard.workers.helpers import HelperLog
 from envyard.workers.host import Host, signature
 from envyard.workers.wire import WORKER_LOST
 
@@ -106,15 +107,7 @@ class Backend(Protocol):
     async def close(self) -> None: ...
 
 
-class Answerer(Protocol):
-    """Takes a call's questions to the helper models."""
-
-    failure: Exception | None  # which stands even if the environment swallows it
-
-    async def answer(self, question: bytes, /) -> bytes: ...
-
-
-async def call_once(backend: Backend, call: Call, log: Answerer | None) -> Any:
+async def call_once(backend: Backend, call: Call, log: HelperLog | None) -> Any:
     call.answer = log.answer if log else None
     try:
         return unpack(await backend.run(call), signature(call.op)[1])
@@ -124,7 +117,7 @@ async def call_once(backend: Backend, call: Call, log: Answerer | None) -> Any:
 
 
 async def call_anywhere(
-    backend: Backend, call: Call, log: Answerer | None = None, attempts: Attempts | None = None
+    backend: Backend, call: Call, log: HelperLog | None = None, attempts: Attempts | None = None
 ) -> Any:
     """Make a call that needs no particular worker, again if it is lost, and read its result."""
     while True:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from envyard.core.context import POLICY, SIDE_ROLE, Answer, Question
 from envyard.core.policy import Policy, Request
-from envyard.core.transcript import helper_context, shown_to_helpers
+from envyard.core.transcript import shown_to_helpers
 from envyard.core.types import EnvError, Failure, HelperCall, Reply, failure_of
 from envyard.policies.ask import told_if_too_long
 from envyard.policies.base import ManagedPolicy
@@ -20,9 +20,10 @@ from envyard.runs.cost import cost_of, read_price
 from envyard.runs.secrets import reveal
 from envyard.util.errors import UsageError
 from envyard.util.messages import Message
+from envyard.util.pieces import to_pieces
 from envyard.util.plain import derive_seed, digest
 from envyard.util.system import RETRIES
-from envyard.util.text import log
+from envyard.util.text import warn_once
 from envyard.workers.codec import pack, unpack
 
 Replies = dict[str, "asyncio.Future[Reply]"]  # by a call's key
@@ -62,7 +63,7 @@ class Helpers:
     only_named: bool = False
     run: ModelTable | None = None
     players: Mapping[str, Player] = field(default_factory=dict)  # Python objects, by the names in `roles`
-    _announced: set[str] = field(default_factory=set)
+    _announce: Callable[[str], None] = field(default_factory=warn_once)
     _policies: dict[str, ManagedPolicy] = field(default_factory=dict)
 
     def table_for(self, role: str, default: Any) -> ModelTable | None:
@@ -74,9 +75,7 @@ class Helpers:
             return table
         table = table.beside(self.run) if self.run else table
         table = replace(table, base_url=reveal(table.base_url))  # a saved run's may stand for a secret
-        if (notice := f'The role "{role}" is played by {table.model} {table.where}.') not in self._announced:
-            self._announced.add(notice)
-            log.warning("%s", notice)
+        self._announce(f'The role "{role}" is played by {table.model} {table.where}.')
         return table
 
     def check(self, defaults: Mapping[str, Any]) -> None:
@@ -164,12 +163,8 @@ class HelperLog:
             self._replies[key] = asyncio.create_task(told_if_too_long(asking, question.may_shorten))
         reply = await asyncio.shield(self._replies[key])  # a replay may wait for it, if this worker is lost
         if not self._find(key):
-            self._record(
-                HelperCall(
-                    role, table.model, key, self.turn, [], reply.message, reply.usage, reply.finish_reason
-                ),
-                messages,
-            )
+            said = reply.message, reply.usage, reply.finish_reason
+            self._record(HelperCall(role, table.model, key, self.turn, [], *said), messages)
             if self.on_reply:
                 self.on_reply()
         return Answer(reply.message, finish_reason=reply.finish_reason)
@@ -178,7 +173,7 @@ class HelperLog:
         return next((call for call in self.calls if call.key == key), None)
 
     def _record(self, call: HelperCall, shown: list[Message]) -> None:
-        self.calls.append(replace(call, shown=helper_context(shown, self._previous.get(call.role, []))))
+        self.calls.append(replace(call, shown=to_pieces(shown, [], self._previous.get(call.role, []))))
         self._previous[call.role] = [*shown, call.reply]
 
     def close(self) -> None:

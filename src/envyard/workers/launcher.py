@@ -14,20 +14,63 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from envyard.core.types import EnvError
+from envyard.core.types import EnvError, Failure
 from envyard.sandbox.processes import children, describe_exit, state_of, was_signalled
 from envyard.util.errors import UsageError
 from envyard.util.system import kill
-from envyard.util.text import log
+from envyard.util.text import warn_once
 from envyard.util.uv import find_uv
 from envyard.workers import wire
 from envyard.workers.codec import pack, unpack
-from envyard.workers.link import Link
 
 _BOOT = "from envyard.workers.boot import main; main()"
 _PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0)  # before another try at a start that the machine spoiled
+
+
+class Link(asyncio.Protocol):
+    """The socket to one process. It sends each tick's calls in one write. `ready` is None if it died."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ready: asyncio.Future[wire.Ready | EnvError | None] = self._loop.create_future()
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        self.on_reply: Callable[[int, int, bytes, float], None] = lambda *_: None
+        self.last_number = 0
+        self._frames = wire.Frames()
+        self._outbox: list[bytes] = []
+
+    def send(self, op: str, payload: bytes, movable: bool = False) -> int:
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self.last_number += 1
+        self._outbox.append(wire.frame(self.last_number, op, payload, movable))
+        return self.last_number
+
+    def _flush(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(b"".join(self._outbox))
+        self._outbox.clear()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for number, outcome, payload, busy in self._frames.feed(data):
+            if number:
+                self.on_reply(number, outcome, payload, busy)
+            elif self.ready.done():
+                continue
+            elif outcome == wire.Outcome.DONE:
+                self.ready.set_result(unpack(payload, wire.Ready))
+            else:
+                self.ready.set_result(EnvError(unpack(payload, Failure)))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for future in (self.ready, self.closed):
+            if not future.done():
+                future.set_result(None)
 
 
 def can_fork() -> bool:
@@ -59,7 +102,7 @@ class Launcher:
     ) -> None:
         self.forks = can_fork()
         self._spec, self._python, self._timeout = spec, python, timeout
-        self._warned: set[str] = set()
+        self._warn = warn_once()
         self._last_words = b""
         self._output = output
         self._scratch = scratch or tempfile.mkdtemp(prefix="envyard-")
@@ -194,10 +237,8 @@ class Launcher:
             accepting.cancel()
         ready = await accepting.result().ready if accepting.done() else None
         if isinstance(ready, wire.Ready):
-            for warning in ready.warnings:
-                if warning not in self._warned and not self._spec.salt:  # a salted load repeats another
-                    self._warned.add(warning)
-                    log.warning("%s", warning)
+            for warning in () if self._spec.salt else ready.warnings:  # a salted load repeats another
+                self._warn(warning)
             process = Process(accepting.result(), wire.open_slot(parent.slot), ready.pid, reap)
             for path in (parent.slot, parent.slot + ".s"):
                 with suppress(OSError):

@@ -12,7 +12,7 @@ from envyard._version import __version__
 from envyard.core.types import EnvError, Failure
 from envyard.util.errors import UsageError
 from envyard.util.system import Placement, in_background
-from envyard.util.text import log
+from envyard.util.text import log, warn_once
 from envyard.workers.calls import Call
 from envyard.workers.cluster.actor import Event, NodeActor
 from envyard.workers.cluster.archive import wrap
@@ -33,7 +33,6 @@ _SHARED_VARIABLES = ("PYTHONHASHSEED", "ENVYARD_START_METHOD")
 class Cluster:
     def __init__(self, spec: ModuleSpec, placement: Placement, output: Callable[[bytes], None]) -> None:
         self._address, self._spec, self._placement = placement.ray or "", spec, placement
-        self._output = output
         self._loop = asyncio.get_running_loop()
         self._lives = count(1)
         self._cpus: dict[str, float] = {}  # of each node that has been given an actor
@@ -44,7 +43,8 @@ class Cluster:
         self._scout: asyncio.Task[None] | None = None
         self._backlog: deque[tuple[Call, asyncio.Future[bytes]]] = deque()
         self._faults: list[str] = []
-        self._warned: set[str] = set()
+        self._warn = warn_once()
+        self._listeners = {Event.PRINTED: output, Event.WARNED: self._warn}
 
     async def start(self) -> None:
         try:  # in a thread, since Ray may never return; there it also leaves SIGTERM alone
@@ -154,7 +154,7 @@ class Cluster:
                     self._warn(f"{self._faults[-1]} The run goes on without that node.")
                 self._ray.kill(actor)
                 return
-            pool = RemotePool(actor, life, node, self._hear)
+            pool = RemotePool(actor, life, node, self._listeners)
             self._pools.append(pool)
             while self._backlog:
                 call, future = self._backlog.popleft()
@@ -183,11 +183,3 @@ class Cluster:
                     return node, f"{said}. Each node needs envyard {__version__} installed beside Ray."
             await asyncio.sleep(3)
         return node, said
-
-    def _hear(self, event: Event, value: Any) -> None:
-        (self._output if event == Event.PRINTED else self._warn)(value)
-
-    def _warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            log.warning("%s", text)

@@ -1,7 +1,7 @@
 """The run's end of one pool on a node, from its start until its actor is lost."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -28,10 +28,10 @@ class Home:
 
 
 class RemotePool:
-    def __init__(self, actor: Any, life: int, node: str, hear: Callable[[Event, Any], None]) -> None:
+    def __init__(self, actor: Any, life: int, node: str, listeners: Mapping[Event, Any]) -> None:
         self.actor, self.node = actor, node
         self.is_lost = self.is_hung = self.is_closing = False
-        self._life, self._hear = life, hear
+        self._life, self._listeners = life, listeners
         self._loop = asyncio.get_running_loop()
         self._numbers = count(1)
         self._waiting: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}
@@ -88,7 +88,7 @@ class RemotePool:
     def deliver(self, batch: list[tuple[int, int, Any, float]]) -> None:
         for event, number, value, busy in batch:
             if not number:
-                self._hear(Event(event), value)
+                self._listeners[Event(event)](value)
                 continue
             if event == Event.ASKS:
                 self._answering.add(task := self._loop.create_task(self._answer(number, *value)))

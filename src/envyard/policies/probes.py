@@ -1,9 +1,7 @@
-"""Whether an endpoint has dropped part of a prompt without saying so, as Ollama does.
+"""Finding out what an endpoint does in silence, by having it count the tokens of other requests."""
 
-Its count of tokens raises the suspicion. The proof is a second request with a longer first message: a server
-that reads it all counts more.
-"""
-
+import asyncio
+import re
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -12,6 +10,13 @@ from envyard.core.policy import Request
 from envyard.core.types import Reply
 from envyard.util.messages import Message, text_of
 from envyard.util.plain import digest
+from envyard.util.reasoning import without_reasoning
+
+Count = Callable[[Request], Awaitable[int]]  # gives the tokens that the server reads of a request, or 0
+
+_QUESTION, _WORD = {"role": "user", "content": "Name a colour."}, "The"
+_A_NEW_TURN = 3  # tokens: the least that the word and a template's marks for another turn come to
+_OPEN_TAG = re.compile(r"<(\w+)>(?!.*</\1>)", re.DOTALL)
 
 _SHORT = 1000  # characters, which any context holds
 _A_LONG_TOKEN = 8  # characters. English has about four in a token.
@@ -20,10 +25,69 @@ _ACQUITTALS = 3  # after which only a prompt longer than any that was read whole
 _REMEMBERED = 4096  # replies
 
 
-class Truncation:
-    """`count` gives the tokens that the server reads of a request, or 0."""
+class Prefills:
+    """Whether the endpoint has continued a prefill. Many ignore one, and write a whole reply."""
 
-    def __init__(self, count: Callable[[Request], Awaitable[int]]) -> None:
+    def __init__(self, count: Count) -> None:
+        self._count = count
+        self._lock = asyncio.Lock()
+        self._has_probed = False
+        self._obeys: bool | None = None
+
+    async def continued(self, request: Request, prefill: str, reply: Reply) -> Reply | None:
+        """The reply with its prefill, or None if it does not go on from it."""
+        said = reply.message["content"]
+        if said.startswith(prefill):  # as llama.cpp sends it
+            return reply
+        async with self._lock:
+            if not self._has_probed:
+                self._obeys, self._has_probed = await self._probe(request, reply), True
+        if self._obeys is False:
+            return None
+        if _opens_reasoning(prefill) and reply.message.get("reasoning_content"):  # the server has parsed it
+            return reply
+        if self._obeys is None and _starts_afresh(prefill, said, reply.finish_reason == "length"):
+            return None
+        return replace(reply, message=reply.message | {"content": prefill + said})
+
+    async def _probe(self, request: Request, reply: Reply) -> bool | None:
+        """Compare the tokens of a question: alone, with a word to continue, and with that word as a turn."""
+        if not reply.usage.input_tokens:
+            return None
+        turn = [_QUESTION, {"role": "assistant", "content": _WORD}]
+        alone, begun, closed = [
+            await self._count(Request(messages, prefill=prefill, on_waste=request.on_waste))
+            for messages, prefill in [([_QUESTION], None), ([_QUESTION], _WORD), (turn, None)]
+        ]
+        if alone and 0 < begun < closed:
+            return True
+        is_dropped = begun == alone != reply.usage.input_tokens
+        return False if alone and (is_dropped or begun >= alone + _A_NEW_TURN) else None
+
+
+def _opens_reasoning(prefill: str) -> bool:
+    return not without_reasoning(f"{prefill}.").endswith(".")
+
+
+def _starts_afresh(prefill: str, said: str, is_cut_off: bool) -> bool:
+    """Whether the reply opens again what the prefill has opened, or never closes its reasoning."""
+    if _opens_reasoning(prefill) and not is_cut_off and _opens_reasoning(prefill + said):
+        return True
+    if prefill.count("```") % 2:
+        return said.count("```") % 2 == 0 and "```" in said and not is_cut_off
+    if prefill.count("{") > prefill.count("}"):
+        return said.count("{") == said.count("}") > 0 and not is_cut_off
+    return any(f"<{tag}>" in said.partition(f"</{tag}>")[0] for tag in _OPEN_TAG.findall(prefill))
+
+
+class Truncation:
+    """Whether the endpoint has dropped part of a prompt, as Ollama does.
+
+    Its count of tokens raises the suspicion. The proof is a second request with a longer first message: a
+    server that reads it all counts more.
+    """
+
+    def __init__(self, count: Count) -> None:
         self._count = count
         self._sizes: dict[str, tuple[int, int]] = {}  # characters and tokens of a prompt, by its reply
         self._last_tokens, self._counts_vary = 0, False
