@@ -225,9 +225,8 @@ def _points_at(question: str, column: str) -> bool:
     pattern = (
         rf"\b(this|these|following|given|above) (\w+ )?{name}s?\b|\b{name}s? (above|below|given|provided)\b"
     )
-    return (
-        bool(re.search(pattern, question, re.IGNORECASE)) and "\n" not in question
-    )  # else it may hold it itself
+    # A question of several lines may hold it itself.
+    return bool(re.search(pattern, question, re.IGNORECASE)) and "\n" not in question
 
 
 def _wrong_options(value: Any, column: str, where: str) -> list[str]:

@@ -127,9 +127,8 @@ def new_run(env: EnvLike | None, model: ModelLike | None, options: Options) -> t
     given["model"] = given.get("model") or default_model(bool(given.get("base_url") or given.get("api")))
     run = run_of(spec, **given)
     if not is_player(model):
-        run.base_url = (
-            endpoint_of(run).url() or run.base_url
-        )  # the roles may need one that the model does not
+        # The roles may need a URL that the model does not.
+        run.base_url = endpoint_of(run).url() or run.base_url
     return run, spec
 
 

@@ -93,9 +93,8 @@ def _values(name: str, value: Any, takes_list: bool) -> Iterator[Point]:
     if is_axis and not value:
         raise UsageError(f"The list for {name} is empty, which leaves nothing to run.")
     for each in value if is_axis else [value]:
-        shown = (
-            each.get("model") if name == "model" and isinstance(each, dict) else each
-        )  # a URL may hold a key
+        # Only a model's name is shown, since its URL may hold a key.
+        shown = each.get("model") if name == "model" and isinstance(each, dict) else each
         yield Point({name: each}, {name: shown} if is_axis and len(value) > 1 else {})
 
 

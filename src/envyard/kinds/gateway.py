@@ -210,9 +210,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._exchanges.conversations[whole["id"]] = [*asked.messages, reply.message], asked.tools
             self._exchanges.items |= {item["id"]: item for item in whole.get("output", ())}
         exchange.is_delivered |= not has_hung_up(self.connection)
-        if reply is None and not (
-            self._has_begun and is_streamed
-        ):  # an agent then shortens its history, or stops
+        # At such an error an agent shortens its history, or stops.
+        if reply is None and not (self._has_begun and is_streamed):
             return self._send(400, _error(_FULL))
         if not is_streamed:
             return self._send(200, dumps(whole))
@@ -254,6 +253,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _error(error: Json) -> bytes:
-    return dumps(
-        {"error": error, "type": "error"}
-    )  # in OpenAI's order: some clients read only the first bytes
+    # The keys are in OpenAI's order, since some clients read only the first bytes.
+    return dumps({"error": error, "type": "error"})

@@ -182,9 +182,8 @@ class Shell:
             if deadline.is_time_to_look():
                 if (code := await self._box.exit_code(self._process)) is not None:
                     _drain(self._streams)
-                    out.fields = (out.fields or [b"%d" % code])[
-                        :1
-                    ]  # it was killed, or became another program
+                    # It was killed, or became another program.
+                    out.fields = (out.fields or [b"%d" % code])[:1]
                     break
                 if deadline.has_passed():
                     self._code = TIMED_OUT

@@ -216,9 +216,8 @@ class AsyncTrainer(TrainerMixin, trl.AsyncGRPOTrainer):  # type: ignore[misc]
         inbox = RowQueue(training_env, config)
         super().__init__(config, args, inbox, training_env, *rest)
         inbox.attach(self)
-        if (
-            self._lora_sync
-        ):  # the server may still have an earlier start's adapters, and their cached prefixes
+        # The server may still have an earlier start's adapters, and their cached prefixes.
+        if self._lora_sync:
             [self._lora_name] = broadcast_object_list([f"envyard-{new_id()}"])
             if self.rollout_worker:
                 self.rollout_worker._loop_kwargs["lora_name"] = self._lora_name

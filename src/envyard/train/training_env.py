@@ -89,9 +89,8 @@ def open_held_out(config: Config) -> TrainingEnv:
 
 def warn_of_overlap(training: TrainingEnv, held_out: TrainingEnv) -> None:
     """Warn if one dataset serves both splits. `envyard check` finds subtler overlaps."""
-    held_out.fingerprint(
-        held_out.count
-    )  # which refuses a broken task now, and not after the model has loaded
+    # This refuses a broken task now, and not after the model has loaded.
+    held_out.fingerprint(held_out.count)
     if (first := training.fingerprint(1)) and first == held_out.fingerprint(1):
         log.warning("The evaluation's tasks are those of training, so its figures are not held out.")
 

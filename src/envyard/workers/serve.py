@@ -41,9 +41,8 @@ class _Running:
         self.server = server
         self.number = number
         self.op = op
-        self._origin = (
-            server.slot[wire.CLOCK] - server.held
-        )  # time that other calls hold the thread is queueing
+        # The time for which other calls hold the thread counts as queueing.
+        self._origin = server.slot[wire.CLOCK] - server.held
 
     def elapsed(self) -> float:
         """Seconds by the parent's clock, which stands still while this process is stopped or starved."""

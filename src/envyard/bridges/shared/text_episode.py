@@ -53,9 +53,8 @@ class TextEpisode:
                 added = step.messages or (step.context or [])[-1:]
                 has_new_tools, self._tools = self._tools != self.play.recorder.tools, self.play.recorder.tools
                 guide, *shown = self._as_text([{"role": "system", "content": ""}, *added])
-                if (
-                    has_new_tools
-                ):  # the system prompt has been sent, so they are described in the next message
+                # The system prompt has been sent, so new tools are described in the next message.
+                if has_new_tools:
                     said = guide["content"].strip() if self._tools else "You can call no tools now."
                     last = shown.pop()["content"] if shown and shown[-1]["role"] == "user" else ""
                     shown.append({"role": "user", "content": f"{last}\n\n{said}".strip()})

@@ -128,9 +128,8 @@ class Names:
             each.arg in ("atol", "rtol") for call in calls for each in call.keywords
         ):
             return "numpy.isclose"
-        if name == "Counter" and not all(
-            call.args or call.keywords for call in calls
-        ):  # a class of the task's
+        # A Counter that is made with no arguments is a class of the task's.
+        if name == "Counter" and not all(call.args or call.keywords for call in calls):
             return None
         return _HELPERS.get(name)
 

@@ -152,9 +152,8 @@ def _later_uses(names: Names, argument: ast.Name) -> list[ast.expr]:
     if isinstance(holder, ast.For | ast.While) and not any(map(binds, [holder, *block[:at]])):
         return []
     end = next((n for n in range(at + 1, len(block)) if binds(block[n])), len(block))
-    parts = (
-        node.test if isinstance(node, ast.Assert) else node for node in block[at:end]
-    )  # less any message
+    # An assertion's message is left out.
+    parts = (node.test if isinstance(node, ast.Assert) else node for node in block[at:end])
     used = (each for part in parts for each in flow.variables_in(part))
     return [each for each in used if name_of(each) == argument.id and each is not argument]
 

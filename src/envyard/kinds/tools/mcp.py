@@ -91,9 +91,8 @@ class Session:
         except InfraError as error:
             if getattr(error.__cause__, "code", None) not in _FROM_THE_TOOL:
                 raise Wrecked(str(error)) if self._command else error from error.__cause__
-            await self._answer(
-                self._client.list_tools(cache_mode="bypass")
-            )  # a proxy's 500 has such a code too
+            # A proxy's 500 has such a code too.
+            await self._answer(self._client.list_tools(cache_mode="bypass"))
             raise BadCall(str(error.__cause__)) from None
         parts = [_as_part(each) for each in result.content]
         if result.structured_content is not None and not _is_told(result.structured_content, parts):

@@ -139,9 +139,8 @@ class NodeActor:
         return self._questions.setdefault(ticket, asyncio.get_running_loop().create_future())
 
     def _finished(self, number: int, call: Call, future: "asyncio.Future[bytes]") -> None:
-        error = (
-            Revoked() if future.cancelled() else future.exception()
-        )  # nobody waits for one that was closed
+        # Nobody waits for a call that was closed.
+        error = Revoked() if future.cancelled() else future.exception()
         if error is None:
             self._tell(Event.DONE, number, future.result(), call.busy)
         elif isinstance(error, EnvError):
