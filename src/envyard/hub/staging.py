@@ -26,16 +26,8 @@ from envyard.util.errors import UsageError
 from envyard.util.uv import run_uv
 
 RUNTIME = ["filelock>=3.13", "msgspec>=0.19", "packaging>=24", "uv>=0.10"]
-_FILES = (
-    "__init__.py",
-    "_version.py",
-    "bridges/__init__.py",
-    "ui/__init__.py",
-    "ui/progress.py",
-    "ui/query.py",
-    "ui/summary.py",
-    "ui/transcript.py",
-)
+_FILES = ["__init__.py", "_version.py", "bridges/__init__.py"]
+_FILES += [f"ui/{name}.py" for name in ("__init__", "progress", "query", "summary", "transcript")]
 _FOLDERS = (
     *("core", "data", "evaluation", "grading", "hub", "kinds", "modules", "policies", "rollout", "runs"),
     *("sandbox", "util", "workers", "bridges/verifiers"),

@@ -13,11 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envyard.modules.module import (
-    PACKAGE,
-    Module,
-    from_wheel,
-)
+from envyard.modules.module import PACKAGE, Module, from_wheel
 from envyard.util.errors import UsageError
 from envyard.util.files import read_stored
 

@@ -11,14 +11,7 @@ from envyard.util.text import printable
 WIDTH, HEIGHT = 420, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 14, 48, 36
 _FARTHEST = 1e300  # beyond which an axis's round ends would overflow
-_COLOURS = (
-    "#3b82f6",
-    "#d97706",
-    "#059669",
-    "#ef4444",
-    "#8b5cf6",
-    "#7c8ba1",
-)  # which show on light and on dark
+_COLOURS = ("#3b82f6", "#d97706", "#059669", "#ef4444", "#8b5cf6", "#7c8ba1")  # for light and dark
 
 
 class _Axis(NamedTuple):

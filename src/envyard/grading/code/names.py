@@ -38,15 +38,7 @@ _HELPERS = {
     }.items()
     for name in names.split()
 }
-_OF_DATETIME = {
-    "datetime",
-    "date",
-    "time",
-    "timedelta",
-    "timezone",
-    "tzinfo",
-    "UTC",
-}  # the module, not the class
+_OF_DATETIME = {"datetime", "date", "time", "timedelta", "timezone", "tzinfo", "UTC"}  # names in the module
 _OF_TYPING = {*"Any Callable Dict Iterable List Optional Sequence Set Tuple Union".split()}
 _TESTS_OWN = re.compile(r"test|^check$|^main$|^expect|^set_?up|^tear_?down", re.IGNORECASE)
 _BUILT_IN = {*vars(builtins), "exit", "quit", "__file__"}

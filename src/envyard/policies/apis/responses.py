@@ -6,19 +6,10 @@ from typing import Any
 
 from envyard.core.policy import Request
 from envyard.core.types import Constraints, Reply, Usage
+from envyard.policies.apis import serving
 from envyard.policies.apis.base import Api, Asked, Json, Reader, as_it_came, image_url, parts_of, usage_of
 from envyard.policies.apis.quirks import Feature
 from envyard.policies.apis.refusal import Refusal
-from envyard.policies.apis.serving import (
-    Offered,
-    constraints_of,
-    content_of,
-    flat_name,
-    hosted,
-    input_of,
-    named,
-    offered,
-)
 from envyard.util.images import image_part
 from envyard.util.messages import PROVIDER_ITEMS, Message, as_assistant, text_of
 from envyard.util.plain import dumps
@@ -159,9 +150,9 @@ def read_request(body: Json, items: Mapping[str, Json]) -> Asked:
                 raise ValueError(f"there is no earlier item {item['id']}")
             item = items[item["id"]]
         _add(item, messages)
-    tools = {each.name: each.as_function() for each in offered(_tools(body))}
+    tools = {each.name: each.as_function() for each in serving.offered(_tools(body))}
     previous = body.get("previous_response_id")
-    return Asked(messages, list(tools.values()), _constraints(body), hosted(_tools(body)), previous)
+    return Asked(messages, list(tools.values()), _constraints(body), serving.hosted(_tools(body)), previous)
 
 
 def _input(body: Json) -> list[Json]:
@@ -181,7 +172,7 @@ def _add(item: Json, messages: list[Message]) -> None:
     elif kind in ("function_call", "custom_tool_call"):  # which belongs to the text before it
         said = messages.pop() if messages and messages[-1]["role"] == "assistant" else {}
         arguments = item["arguments"] if kind == "function_call" else {"input": item["input"]}
-        name = flat_name(item["name"], item.get("namespace"))
+        name = serving.flat_name(item["name"], item.get("namespace"))
         calls = [*said.get("tool_calls", ()), {"id": item["call_id"], "name": name, "arguments": arguments}]
         messages.append(as_assistant(said | {"tool_calls": calls}))
     elif kind in ("function_call_output", "custom_tool_call_output"):
@@ -195,14 +186,14 @@ def _add(item: Json, messages: list[Message]) -> None:
 def _constraints(body: Json) -> Constraints:
     choice, form = body.get("tool_choice"), (body.get("text") or {}).get("format")
     if isinstance(choice, dict) and choice["type"] in ("function", "custom"):
-        choice = named(flat_name(choice["name"], choice.get("namespace")))
+        choice = serving.named(serving.flat_name(choice["name"], choice.get("namespace")))
     if form and form["type"] == "json_schema":
         form = {"type": "json_schema", "json_schema": {k: v for k, v in form.items() if k != "type"}}
-    return constraints_of(None, choice, form)
+    return serving.constraints_of(None, choice, form)
 
 
 def _read_content(content: Any) -> str | list[Json]:
-    return content_of(list(map(_read_part, parts_of({"content": content}))))
+    return serving.content_of(list(map(_read_part, parts_of({"content": content}))))
 
 
 def _read_part(part: Json) -> Json:
@@ -217,19 +208,19 @@ def _read_part(part: Json) -> Json:
     return {"type": "text", "text": part["text"]}
 
 
-def _call(call: Json, tools: Mapping[str, Offered]) -> Json:
+def _call(call: Json, tools: Mapping[str, serving.Offered]) -> Json:
     item = call_item(call["id"], **call["function"])
     if not (known := tools.get(item["name"])):
         return item
     item |= {"name": known.tool["name"]} | ({"namespace": known.namespace} if known.namespace else {})
     if known.is_custom:
-        item |= {"type": "custom_tool_call", "input": input_of(item.pop("arguments"))}
+        item |= {"type": "custom_tool_call", "input": serving.input_of(item.pop("arguments"))}
     return item
 
 
 def write_reply(reply: Reply, request: Json) -> Json:
     name, text, usage = os.urandom(12).hex(), text_of(reply.message), reply.usage
-    tools = {each.name: each for each in offered(_tools(request))}
+    tools = {each.name: each for each in serving.offered(_tools(request))}
     items = [_call(call, tools) for call in reply.message.get("tool_calls") or ()]
     if text or not items:
         part: Json = {"type": "output_text", "text": text, "annotations": []}
