@@ -25,13 +25,13 @@ from envyard.rollout.group import Group
 from envyard.rollout.opening import open_environment
 from envyard.rollout.settings import EnvSpec
 from envyard.train.config import Config
-from envyard.train.engines import Ask, Sampling, complete
-from envyard.train.groups import Played, PlayedGroup, Watch, is_trained_on, measure, rollouts_of
-from envyard.train.rollouts import source_of, step_counter
+from envyard.train.engines import Ask, Sampling, completion_request, read_completion
+from envyard.train.groups import Played, PlayedGroup, Watch, is_trained_on, rollouts_of
+from envyard.train.rollouts import TrainingRollouts, source_of
 from envyard.train.trainer import TrainerMixin
 from envyard.train.training_env import TrainingEnv
 from envyard.ui.progress import show_notices
-from envyard.util.errors import UsageError
+from envyard.util.errors import InfraError, UsageError
 from envyard.util.text import log
 
 _FLAT_STEPS = 50  # steps' worth of flat groups in a row, after which training stops: none would make a step
@@ -120,9 +120,14 @@ class Loop(trl.AsyncRolloutLoop):  # type: ignore[misc]
     async def _generate(self, prompt: list[int], limit: int, seed: int | None) -> Sampled:
         ask, sampling, ends = Ask(prompt, limit, seed), Sampling.of(self.config), self._codec.end_ids
 
-        def attempt() -> Any:
-            model, version = self._request_model, self.model_version
-            return complete(self.session, self.vllm_server_url, model, version, ask, sampling, ends)
+        async def attempt() -> Sampled:
+            body = completion_request(self._request_model, self.model_version, ask, sampling, ends)
+            async with self.session.post(
+                f"{self.vllm_server_url.rstrip('/')}/v1/completions", json=body
+            ) as answer:
+                if answer.status != 200:
+                    raise InfraError(f"vLLM answered {answer.status}: {(await answer.text())[:500]}")
+                return read_completion(await answer.json())
 
         sampled: Sampled = await self._retry(attempt, "vLLM", max_attempts=4)
         return sampled
@@ -154,7 +159,7 @@ class Loop(trl.AsyncRolloutLoop):  # type: ignore[misc]
             )
 
 
-class RowQueue(TrainerCallback):  # type: ignore[misc]
+class RowQueue(TrainingRollouts, TrainerCallback):  # type: ignore[misc]
     """The trainer's queue of rows. It takes out the rollouts that envyard sends along with them.
 
     It has a curriculum of its own, which hears of a group only when training has come to it. So a
@@ -162,9 +167,7 @@ class RowQueue(TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(self, training_env: TrainingEnv, config: Config) -> None:
-        self.groups: list[list[Rollout]] = []
-        self.dataset = step_counter()
-        self._env, self._source = training_env, source_of(training_env.handle, training_env.spec, config)
+        super().__init__(training_env, config)
         self._source.group_size = config.group_size
         self._scored = deque[Scored]()
 
@@ -194,19 +197,13 @@ class RowQueue(TrainerCallback):  # type: ignore[misc]
         played = [each.group for each in taken]
         self._source.replay(rollouts_of(played))
         self.groups = [rollouts_of([each.group]) for each in taken if each.number in trained]
-        figures = measure(played, None, self._env.handle.description)
-        for name, value in (
-            figures | {f"level/{n}": top for n, top in self._source.levels().items()}
-        ).items():
+        for name, value in self._figures(played).items():
             self._trainer._metrics["train"][name].append(value)
 
-    def save_state(self, folder: Path) -> None:
-        self._source.save(folder)
-
-    def load_state(self, folder: Path) -> None:
-        self._source.load(folder)
+    def load_state(self, folder: str | os.PathLike[str]) -> None:
+        super().load_state(folder)
         if self._trainer.rollout_worker:
-            self._trainer.rollout_worker._loop_kwargs["checkpoint"] = folder
+            self._trainer.rollout_worker._loop_kwargs["checkpoint"] = Path(folder)
 
 
 class AsyncTrainer(TrainerMixin, trl.AsyncGRPOTrainer):  # type: ignore[misc]
@@ -219,9 +216,8 @@ class AsyncTrainer(TrainerMixin, trl.AsyncGRPOTrainer):  # type: ignore[misc]
         inbox = RowQueue(training_env, config)
         super().__init__(config, args, inbox, training_env, *rest)
         inbox.attach(self)
-        if (
-            self._lora_sync
-        ):  # the server may still have an earlier start's adapters, and their cached prefixes
+        # The server may still have an earlier start's adapters, and their cached prefixes.
+        if self._lora_sync:
             [self._lora_name] = broadcast_object_list([f"envyard-{new_id()}"])
             if self.rollout_worker:
                 self.rollout_worker._loop_kwargs["lora_name"] = self._lora_name

@@ -53,9 +53,8 @@ class TextEpisode:
                 added = step.messages or (step.context or [])[-1:]
                 has_new_tools, self._tools = self._tools != self.play.recorder.tools, self.play.recorder.tools
                 guide, *shown = self._as_text([{"role": "system", "content": ""}, *added])
-                if (
-                    has_new_tools
-                ):  # the system prompt has been sent, so they are described in the next message
+                # The system prompt has been sent, so new tools are described in the next message.
+                if has_new_tools:
                     said = guide["content"].strip() if self._tools else "You can call no tools now."
                     last = shown.pop()["content"] if shown and shown[-1]["role"] == "user" else ""
                     shown.append({"role": "user", "content": f"{last}\n\n{said}".strip()})
@@ -75,6 +74,11 @@ class TextEpisode:
         if self._tools or any(message["role"] == "tool" for message in messages):
             return tools_as_text([{**m, "content": text_of(m)} for m in messages], self._tools or [])
         return [{"role": message["role"], "content": text_of(message)} for message in messages]
+
+
+def metrics_of(play: TextEpisode | None) -> dict[str, float]:
+    score = play.score if play else None
+    return {**(score.metrics if score else {}), "scored": float(score is not None)}
 
 
 async def start(ticket: Ticket, max_turns: int | None = None) -> tuple[TextEpisode, list[Message]]:

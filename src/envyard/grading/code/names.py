@@ -38,15 +38,7 @@ _HELPERS = {
     }.items()
     for name in names.split()
 }
-_OF_DATETIME = {
-    "datetime",
-    "date",
-    "time",
-    "timedelta",
-    "timezone",
-    "tzinfo",
-    "UTC",
-}  # the module, not the class
+_OF_DATETIME = {"datetime", "date", "time", "timedelta", "timezone", "tzinfo", "UTC"}  # names in the module
 _OF_TYPING = {*"Any Callable Dict Iterable List Optional Sequence Set Tuple Union".split()}
 _TESTS_OWN = re.compile(r"test|^check$|^main$|^expect|^set_?up|^tear_?down", re.IGNORECASE)
 _BUILT_IN = {*vars(builtins), "exit", "quit", "__file__"}
@@ -128,9 +120,8 @@ class Names:
             each.arg in ("atol", "rtol") for call in calls for each in call.keywords
         ):
             return "numpy.isclose"
-        if name == "Counter" and not all(
-            call.args or call.keywords for call in calls
-        ):  # a class of the task's
+        # A Counter that is made with no arguments is a class of the task's.
+        if name == "Counter" and not all(call.args or call.keywords for call in calls):
             return None
         return _HELPERS.get(name)
 

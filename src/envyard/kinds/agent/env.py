@@ -21,7 +21,7 @@ from envyard.kinds.gateway import Gateway, open_gateway
 from envyard.kinds.relay import ModelRequest, RelayEpisode
 from envyard.kinds.rubric import Rubric
 from envyard.kinds.tasks import Dataset
-from envyard.policies.apis.served.base import Asked
+from envyard.policies.apis.base import Asked
 from envyard.policies.ask import consult
 from envyard.sandbox.workspace import Workspace
 from envyard.util.calling import ByName, MaybeAsync, maybe_await
@@ -204,7 +204,7 @@ class _AgentEpisode(RelayEpisode, DatasetEpisode):
 
     async def _run(self, program: Program) -> blame.Ending:
         box: Workspace = self.state["workspace"]
-        with self._gateway(await box._listen()) as gateway:
+        with self._gateway(await box._box.listen()) as gateway:
             done = await run_command(box, program.command, gateway, self._prompt)
         self.state["result"] = done.stdout
         return blame.of_command(done)

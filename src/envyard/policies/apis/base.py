@@ -3,23 +3,59 @@
 import json
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from envyard.core.policy import Request
-from envyard.core.types import Reply, Usage
-from envyard.policies.apis.events import EventStream
+from envyard.core.types import Constraints, Reply, Usage
 from envyard.policies.apis.quirks import Feature
 from envyard.policies.apis.refusal import BrokenReply, Refusal, finish_of
-from envyard.util.messages import PROVIDER_ITEMS, Message, as_assistant, text_of
+from envyard.util.messages import PROVIDER_ITEMS, Message, Tools, as_assistant, text_of
 from envyard.util.plain import json_safe
 
 Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder().decode
 _MISSHAPEN = (ValueError, AttributeError, TypeError, LookupError, RecursionError, OverflowError)
+
+
+class EventStream:
+    """Server-sent events, as the HTML standard has them. Takes bytes cut anywhere; gives names and data."""
+
+    def __init__(self) -> None:
+        self._pending: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, data: bytes) -> Iterator[tuple[bytes, bytes]]:
+        if self._after_cr or b"\r" in data:
+            data, self._after_cr = data.removeprefix(b"\n" if self._after_cr else b""), data.endswith(b"\r")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._pending.append(data)
+        if b"\n" not in data:
+            return
+        *blocks, rest = b"".join(self._pending).split(b"\n\n")
+        self._pending = [rest]
+        for block in blocks:
+            if block.startswith(b"data: ") and b"\n" not in block:
+                yield b"", block[6:]
+            else:
+                yield from _event(block)
+
+
+def _event(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    name, lines = b"", []
+    for line in block.split(b"\n"):
+        field, _, value = line.partition(b":")
+        if field == b"event":
+            name = value.strip()
+        elif field == b"data":
+            lines.append(value.removeprefix(b" "))
+        elif field == b"error":  # llama.cpp's own
+            yield field, value
+    if lines or name == b"error":
+        yield name, b"\n".join(lines)
 
 
 class Reader(ABC):
@@ -123,12 +159,32 @@ def bearer(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
+class Asked(NamedTuple):
+    """A request in the chat shape. `previous` is the id of a reply that it goes on from."""
+
+    messages: list[Message]
+    tools: Tools
+    constraints: Constraints
+    left_out: Sequence[str] = ()  # the names of hosted tools
+    previous: str | None = None
+
+
 class Api(NamedTuple):
-    """`write` takes a request, its model and sampling settings, and the features to do without."""
+    """Both ends of one API: a client's, and then the gateway's.
+
+    `write_request` takes a request, its model and sampling settings, and the features to do without.
+    `read_request` takes a request, and the items of earlier replies by their ids. It raises for what it
+    refuses. `write_reply` takes the reply and its request, and `events` cuts what it wrote into a stream.
+    """
 
     path: str
-    write: Callable[[Request, Json, Container[Feature]], Json]
+    write_request: Callable[[Request, Json, Container[Feature]], Json]
     reader: Callable[[], Reader]
+    read_request: Callable[[Json, Mapping[str, Json]], Asked]
+    write_reply: Callable[[Reply, Json], Json]
+    events: Callable[[Json], Iterator[Json]]
+    failure: Callable[[Json], Json]  # the event for an error that comes once a stream has begun
+    keep_alive: bytes = b": waiting\n\n"
     headers: Callable[[str], dict[str, str]] = bearer  # for a key
     lacks: frozenset[Feature] = frozenset()
     max_tokens: int | None = None  # where the API has no default of its own

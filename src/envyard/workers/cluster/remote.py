@@ -1,7 +1,7 @@
 """The run's end of one pool on a node, from its start until its actor is lost."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -11,12 +11,12 @@ from envyard.core.types import EnvError, Failure
 from envyard.workers.calls import Blame, Call, Lost, Revoked
 from envyard.workers.cluster.actor import Event
 from envyard.workers.codec import unpack
-from envyard.workers.wire import ANSWER
+from envyard.workers.wire import ANSWER, WORKER_LOST
 
 MAX_LOSSES = 3  # of nodes under one call, after which the call is taken for their cause
 
 _SILENCE = 60.0  # seconds after which an actor counts as hung
-_LOST = Failure("WorkerLost", "The Ray actor that held this episode was lost.")
+_LOST = Failure(WORKER_LOST, "The Ray actor that held this episode was lost.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +28,10 @@ class Home:
 
 
 class RemotePool:
-    def __init__(self, actor: Any, life: int, node: str, hear: Callable[[Event, Any], None]) -> None:
+    def __init__(self, actor: Any, life: int, node: str, listeners: Mapping[Event, Any]) -> None:
         self.actor, self.node = actor, node
         self.is_lost = self.is_hung = self.is_closing = False
-        self._life, self._hear = life, hear
+        self._life, self._listeners = life, listeners
         self._loop = asyncio.get_running_loop()
         self._numbers = count(1)
         self._waiting: dict[int, tuple[Call, asyncio.Future[bytes]]] = {}
@@ -68,7 +68,7 @@ class RemotePool:
         self.is_lost = True
         for call, future in self._waiting.values():
             call.losses += 1
-            fatal = EnvError(Failure("WorkerLost", f"{MAX_LOSSES} Ray actors were lost under this call."))
+            fatal = EnvError(Failure(WORKER_LOST, f"{MAX_LOSSES} Ray actors were lost under this call."))
             if not future.done():
                 future.set_exception(fatal if call.losses >= MAX_LOSSES else Lost(_LOST, Blame.NONE))
 
@@ -88,7 +88,7 @@ class RemotePool:
     def deliver(self, batch: list[tuple[int, int, Any, float]]) -> None:
         for event, number, value, busy in batch:
             if not number:
-                self._hear(Event(event), value)
+                self._listeners[Event(event)](value)
                 continue
             if event == Event.ASKS:
                 self._answering.add(task := self._loop.create_task(self._answer(number, *value)))
