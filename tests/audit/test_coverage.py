@@ -131,7 +131,7 @@ BOUNDS = [{"question": f"Bound {i}?", "answer": f"x > {i}"} for i in range(20)]
         "single(is_right, is_boxed, system_prompt='Put \\\\boxed{} inside <answer> tags.')",
         "single(is_right, lambda reply: bool(last('answer', reply)), system_prompt='Use <answer> tags.')",
         "single(lambda reply, answer: reply == f'[[ {answer} ]]', system_prompt='Answer like so: [[ N ]]')",
-        "single(lambda reply, answer: reply == f'~{answer}~', system_prompt='Put tildes round it, as in `N`.')",
+        "single(lambda reply, answer: reply == f'~{answer}~', system_prompt='Put tildes round it (`N`).')",
     ],
 )
 def test_a_sound_grader_with_an_unusual_format_passes(expression):

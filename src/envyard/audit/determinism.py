@@ -10,6 +10,7 @@ from envyard.core.types import EnvError
 from envyard.rollout.blocking import together
 from envyard.util.plain import digest
 from envyard.workers.handle import Handle
+from envyard.workers.wire import STEP_TIMEOUT
 
 _FIX_TASKS = "Draw from the rng that generate gets, or a seeded one; sort any set; do not use hash()."
 _FIX_REWARDS = (
@@ -33,7 +34,7 @@ async def same_tasks(elsewhere: Handle, sample: TaskSample, has_time: Callable[[
             ]
             what = changed and f"has another {changed[0]}: {getattr(other, changed[0])!r:.300}"
         except EnvError as error:
-            what = "" if error.failure.error == "StepTimeout" else f"cannot be made: {error}"
+            what = "" if error.failure.error == STEP_TIMEOUT else f"cannot be made: {error}"
         if what:
             detail = f"In a second process, with other hash and global random seeds, task {index} {what}"
             # Verifiers makes no such promise, and envyard gives each of its workers the same seeds.

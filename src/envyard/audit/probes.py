@@ -17,6 +17,7 @@ from envyard.util.errors import InfraError
 from envyard.util.messages import Message, as_assistant, is_reply, text_of
 from envyard.workers.handle import Handle
 from envyard.workers.helpers import NotAsked
+from envyard.workers.wire import MEMORY_LIMIT, STEP_TIMEOUT
 
 Severity = Literal["error", "warning"]
 
@@ -91,7 +92,7 @@ class Probe:
 
     @property
     def hung(self) -> bool:
-        return (self.fault or "").startswith(("StepTimeout", "MemoryLimit", NeverEnds.__name__))
+        return (self.fault or "").startswith((STEP_TIMEOUT, MEMORY_LIMIT, NeverEnds.__name__))
 
     @property
     def crashed(self) -> bool:

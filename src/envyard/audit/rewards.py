@@ -22,6 +22,7 @@ from envyard.audit.probes import Finding, Probe, Severity
 from envyard.audit.references import is_a_reply
 from envyard.core.referee import NO_REFERENCE
 from envyard.util.messages import text_of
+from envyard.workers.wire import STEP_TIMEOUT
 
 _OF_THE_MACHINE = re.compile(r"\w*(Connect|Authentication|RateLimit|PermissionDenied)\w*Error")
 _GIVE_AN_ORACLE = (
@@ -52,7 +53,7 @@ def robustness(evidence: Evidence) -> Iterator[Finding]:
         # Nearly every int() trips on a rare reply. That loses a rollout, seldom, and pays nothing wrongly.
         is_minor = name in cheats.RARE or bool(_OF_THE_MACHINE.match(kind))
         is_minor |= name in evidence.unusual and not (probe.hung or probe.crashed)
-        if kind == "StepTimeout":
+        if kind == STEP_TIMEOUT:
             usual = evidence.usual_seconds.get(name)
             if is_slow := usual is None or 4 * usual > probe.seconds / 2:  # a hang is tried twice
                 detail = f"Episodes are too slow to check, whatever the reply: {probe.fault}"

@@ -11,6 +11,7 @@ from envyard.core.description import PART
 from envyard.core.types import EnvError, Task, stop_on_bad_input
 from envyard.rollout.blocking import together
 from envyard.workers.handle import Handle
+from envyard.workers.wire import STEP_TIMEOUT
 
 _MOST_READ = 20_000  # of a finite split
 _MOST_MADE = 200  # of an endless one
@@ -50,7 +51,7 @@ async def read_sample(handle: Handle, sample: TaskSample, has_time: Callable[[],
             stop_on_bad_input(error.failure)
             detail = f"Task {index} of {part or split} cannot be made: {error}"
             unmade = Task(f"{split}/{index}", tags={PART: part} if part else {})
-            is_slow = error.failure.error == "StepTimeout" and not sample.tasks  # as all of them may be
+            is_slow = error.failure.error == STEP_TIMEOUT and not sample.tasks  # as all of them may be
             fix = "Raise --step-timeout." if is_slow else "Make every index give a task."
             sample.failures.append(Finding("tasks", "warning" if is_slow else "error", detail, fix, unmade))
 
