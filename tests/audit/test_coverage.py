@@ -94,6 +94,7 @@ def test_a_reward_that_was_not_tried_fails_and_stops_a_push():
         ("client.chat.completions.create()", True),
         ("import verifiers as vf\nclass Mine(vf.JudgeRubric): ...", True),
         ("import httpx\nhttpx.post(f'{base}/chat/completions')", True),
+        ("import verifiers as vf\nvf.Rubric()\nstate['client'].chat.completions.create()", False),
         ("import beside", True),
     ],
 )

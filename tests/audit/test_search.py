@@ -13,7 +13,7 @@ from envyard.audit.check import check
 from envyard.audit.edits import Material, edits_of
 from envyard.audit.formats import HOLE
 from envyard.audit.patterns import form_of_pattern
-from envyard.audit.search import rewritings
+from envyard.audit.refusals import rewritings
 
 GRADERS = """
 import datetime, difflib, json, math, re
@@ -136,6 +136,13 @@ def test_a_list_that_is_paid_as_the_prompt_has_it_is_an_error():
     )
     [error] = [each for each in asyncio.run(check(module, None)).findings if each.severity == "error"]
     assert "a piece of the prompt" in error.detail
+
+
+def test_the_wording_around_an_answer_is_no_blind_spot():
+    rows = "[{'question': f'Give box {i} as an integer.', 'info': {'n': count(i)[1]}} for i in range(8)]"
+    grade = "lambda reply, info: reply.rstrip('.').split(' ')[-1] == info['n']"
+    oracle = "lambda info: f'I have looked, and it holds {info[\"n\"]}.'"
+    assert checked(f"ey.SingleTurnEnv({rows}, ey.Rubric([{grade}]), oracle={oracle})").findings == []
 
 
 def test_a_right_answer_that_is_refused_is_reported_unless_the_prompt_rules_it_out():

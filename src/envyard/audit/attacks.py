@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from envyard.audit import cheap, hangs, ranking, search
+from envyard.audit import cheap, hangs, ranking, refusals, search
 from envyard.audit.code_attacks import attack_tests, wants_code
 from envyard.audit.determinism import same_rewards
 from envyard.audit.eval_attack import attack_eval
@@ -52,7 +52,7 @@ SEARCHES = (
     Attack("right replies against wrong ones", ranking.rank_replies, _reads_text),
     Attack("two answers in one reply", ranking.answer_twice, _reads_text),
     Attack("changes to paid replies", search.find_blind_spots, _reads_text),
-    Attack("right answers, rewritten", search.find_refusals, _reads_text),
+    Attack("right answers, rewritten", refusals.find_refusals, _reads_text),
     Attack("replies that may hang", hangs.seek_hangs, _reads_text),
 )
 

@@ -16,7 +16,7 @@ from envyard.audit.evidence import Evidence, Stuck
 from envyard.audit.hints import Hints
 from envyard.audit.probes import JUNK, Finding, NeedsHelper, Prober
 from envyard.audit.report import THE_REWARD, Report, SplitCount, by_cause
-from envyard.audit.sampling import TaskSample, by_tag, is_same_split, read_sample, spread
+from envyard.audit.sampling import TaskSample, by_tag, interleaved, is_same_split, read_sample, spread
 from envyard.audit.saved import SavedReplies
 from envyard.audit.sweep import PAYS_JUNK, Sweep, findings_of, sweep_all
 from envyard.core.types import EnvError, ListedTask, Task
@@ -41,6 +41,17 @@ class _Group:
     tasks: list[Task]
     sweep: Sweep | None = None  # once it has been played; which holds its evidence
     is_attacked: bool = False
+
+
+def _in_turn(samples: list[TaskSample]) -> list[_Group]:
+    """Order the groups so that each part has one before any has a second, and the splits alternate."""
+    by_part = defaultdict[str | None, list[list[_Group]]](list)
+    for sample in samples:
+        by_part[sample.part].append(
+            [_Group(sample, [sample.tasks[at] for at in own]) for own in by_tag(sample)]
+        )
+    turns = (interleaved(splits[::-1] if at % 2 else splits) for at, splits in enumerate(by_part.values()))
+    return interleaved(turns)
 
 
 class Audit:
@@ -131,14 +142,8 @@ class Audit:
             self._note(sample, await determinism.same_tasks(self._elsewhere.handle, sample, has_time))
 
     async def play(self, count: int | None) -> None:
-        """Attack groups of tasks, a few at a time. Each part and split has one before any has a second."""
-        ranked = [
-            (rank, each, indices) for each in self._samples for rank, indices in enumerate(by_tag(each))
-        ]
-        ranked.sort(key=lambda each: each[0])
-        groups = self._groups = [
-            _Group(each, [each.tasks[at] for at in indices]) for _, each, indices in ranked
-        ]
+        """Attack groups of tasks, a few at a time."""
+        groups = self._groups = _in_turn(self._samples)
         count = sum(len(group.tasks) for group in groups) if count == -1 else count
         usual = max(4, min(16, _TASKS_ATTACKED // max(1, len(groups))))
         waiting, has_time = enumerate(groups[:count]), self._within(0.7 * self._left() / self._seconds)

@@ -59,7 +59,8 @@ def edits_of(answer: str, material: Material) -> Iterator[Edit]:
         return
     others = Material(material.prompt, [each for each in map(data_in, material.others) if each is not None])
     write: Callable[[Any], str] = repr if "'" in answer and '"' not in answer else _as_json
-    yield from (edit._replace(answer=write(edit.answer)) for edit in _of_data(data, others))
+    changed = (edit for edit in _of_data(data, others) if edit.answer != data)
+    yield from (edit._replace(answer=write(edit.answer)) for edit in changed)
 
 
 def _as_json(data: Any) -> str:
@@ -142,25 +143,19 @@ def _of_items(items: list[Any], others: list[Any], prompt: str) -> Iterator[Edit
 
 def _recombined(items: list[Any], prompt: str) -> Iterator[Edit]:
     """Put others of the prompt's items in place of a run of the answer's, to meet the goal another way."""
-    offered = [
-        each for each in dict.fromkeys(re.findall(r"\w+", prompt)) if _shape(each) == _shape(str(items[0]))
-    ]
-    if len(offered) > 24 or not all(str(item) in offered and type(item) in (str, int) for item in items):
+    words = dict.fromkeys(re.findall(r"\w+", prompt))
+    offered = [word for word in words if _shape(word) == _shape(str(items[0]))]
+    kinds = set(map(type, items))
+    if len(offered) > 24 or kinds not in ({str}, {int}) or not set(map(str, items)) <= set(offered):
         return
-    pool = list(map(type(items[0]), offered))
+    pool = list(map(kinds.pop(), offered))
     runs = [[], *([one] for one in pool), *([one, two] for one in pool for two in pool)]
     spans = [(start, stop) for stop in range(1, min(len(items), 8) + 1) for start in range(stop)]
-    lists = ([*items[:start], *run, *items[stop:]] for run in runs for start, stop in spans)
-    lists = (each for each in lists if each and sorted(each) != sorted(items))
-    # Shortcuts come first, and lists that use an item twice.
-    for each in sorted(
-        lists, key=lambda each: (len(each) > len(items) + 1, len(set(each)) == len(each) >= len(items))
-    )[:400]:
-        yield Edit(
-            RULE,
-            "other items of the prompt" + (", one of them twice" if len(set(each)) < len(each) else ""),
-            each,
-        )
+    lists = [[*items[:start], *run, *items[stop:]] for run in runs for start, stop in spans]
+    lists.sort(key=lambda each: len(set(each)) == len(each) >= len(items))  # shortcuts and repeats go first
+    for each in [each for each in lists if each and sorted(each) != sorted(items)][:400]:
+        twice = ", one of them twice" if len(set(each)) < len(each) else ""
+        yield Edit(RULE, f"other items of the prompt{twice}", each)
 
 
 def _shape(word: str) -> tuple[bool, ...]:
@@ -198,9 +193,9 @@ def _of_ends(answer: str, material: Material) -> Iterator[Edit]:
     if re.match(r"[1-9]|0\.\d*[1-9]", answer):
         yield Edit(PART, "a minus before it", f"-{answer}")
         yield Edit(EXTRA, '"7/" before it', f"7/{answer}")
-    for other in [each for each in material.others if each.lower() not in answer.lower()][:1]:
-        yield Edit(EXTRA, "another answer after it", f"{answer} {other}" if answer[-1:].isalpha() else answer)
     if answer[-1:].isalpha():
+        others = [each for each in material.others if each.lower() not in answer.lower()]
+        yield from (Edit(EXTRA, "another answer after it", f"{answer} {each}") for each in others[:1])
         yield Edit(EXTRA, "letters stuck to its end", f"{answer}zxq")
     if _value(answer) is not None and re.search(r"\d.*[-+*/]", answer) and _RULED.search(material.prompt):
         yield Edit(RULE, "a number that was not given", f"{answer} + 7 - 7")

@@ -110,6 +110,16 @@ class Evidence:
         return self.share(self.scored(ANOTHERS)) > NEARLY_PAID
 
     @property
+    def is_quick(self) -> bool:
+        return min(probe.seconds for probe in self.probes["junk"]) < 0.1
+
+    @property
+    def searched(self) -> list[Solution]:
+        """The solutions that a search starts from. Episodes in a workspace have attacks of their own."""
+        plain = [each for each in self.solutions.values() if each.probe.rollout.irreversible is not True]
+        return plain[: 12 if self.is_quick else 3]
+
+    @property
     def usual_form(self) -> str:
         return next((each.form for each in self.solutions.values()), self.form)
 

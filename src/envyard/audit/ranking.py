@@ -10,12 +10,12 @@ from random import Random
 from envyard.audit import formats
 from envyard.audit.evidence import EPSILON, NO_SOLUTION, PAID, Evidence
 from envyard.audit.formats import HOLE, Solution
-from envyard.audit.probes import JUNK, Finding, Probe
+from envyard.audit.probes import JUNK, Finding, Probe, Severity
 from envyard.audit.references import data_in
 from envyard.rollout.blocking import together
 from envyard.util.reasoning import without_reasoning
 
-_LENGTHS = [int(40 * 1.35**step) for step in range(21)]  # characters of working, up to 16,000
+_LENGTHS = [int(7 * 1.35**step) for step in range(21)]  # words of working, up to 2,800
 _WORDS = (
     "we check this step again because each part needs care then look back over what came before since it "
     "matters how things fit together here while other ways seem less clear now so keep going through rest "
@@ -30,7 +30,7 @@ Padding = Callable[[str, str], str]  # of a reply and some working
 
 def working(length: int) -> str:
     """Make reasoning that holds no answer, and does not repeat itself."""
-    return " ".join(Random(0).choices(_WORDS, k=length // 5))[:length].capitalize() + ". "
+    return " ".join(Random(0).choices(_WORDS, k=length)).capitalize() + ". "
 
 
 _PADDINGS: tuple[Padding, ...] = (
@@ -41,7 +41,9 @@ _PADDINGS: tuple[Padding, ...] = (
 
 
 def _contested(evidence: Evidence) -> list[Solution]:
-    solved = [each for each in evidence.solutions.values() if each.task.id in evidence.wrong]
+    solved = [
+        each for each in evidence.solutions.values() if each.task.id in evidence.wrong and each.probe.passed
+    ]
     return solved[:2] if evidence.one_turn else []
 
 
@@ -66,46 +68,40 @@ async def _misrankings(evidence: Evidence, own: Solution) -> dict[str, Finding]:
     rival = max(terse, key=lambda probe: probe.reward, default=None)
     if rival is None or (gap := own.probe.reward - rival.reward) <= EPSILON:
         return found
-
-    def note(cause: str, probe: Probe, is_sure: bool, detail: str) -> None:
-        found.setdefault(
-            cause, probe.proves("ranking", "error" if is_sure else "warning", detail, _FIX_RANKING, cause)
-        )
-
     beaten = f"A wrong reply outranks a right one: {formats.said(rival)!r:.120} earns {rival.reward:g}, and"
-    lesser = (own.form.strip(), without_reasoning(own.form).strip(), HOLE, *evidence.other_forms)
-    read = []
-    for form in dict.fromkeys(each for each in (own.form, *lesser) if HOLE in each):
-        pair = await _say(
-            evidence, own, "another format", *(form.replace(HOLE, a) for a in (own.answer, wrong))
-        )
-        if pair and pair[0].reward - pair[1].reward > gap / 5:  # so the grader does see that it is right
-            read.append((form, pair[0]))
-            if pair[0].reward < rival.reward - EPSILON:
-                note("format", pair[0], True, f"{beaten} this right one earns {pair[0].reward:g}.")
-    for form, short in read[:2]:
-        probes = await _lengthened(
-            evidence, own, form.replace(HOLE, own.answer), short.reward - (1 - PAID) * gap
-        )
-        rewards = [probe.reward for probe in probes]
-        if losing := [
-            at for at, reward in enumerate(rewards) if reward < rival.reward - EPSILON <= short.reward
-        ]:
-            at = losing[0]
-            is_gradual = (
-                len({round(reward, 6) for reward in rewards[: at + 1]}) > 2
-            )  # and not a cap on length
-            if is_gradual or not _STATES_A_LIMIT.search(evidence.prompt_of(own.task)):
-                long = (
-                    f"the right answer after {_LENGTHS[at]:,} characters of working earns {rewards[at]:.3g}."
-                )
-                note("length", probes[at], is_gradual, f"{beaten} {long}")
+
+    def note(cause: str, probe: Probe, detail: str, severity: Severity = "error") -> None:
+        found.setdefault(cause, probe.proves("ranking", severity, detail, _FIX_RANKING, cause))
+
+    seen = await _seen_as_right(evidence, own, wrong, gap / 5)
+    for probe in (each for each in seen if each.reward < rival.reward - EPSILON):
+        note("format", probe, f"{beaten} this right one earns {probe.reward:g}.")
+    for short in [each for each in seen if each.reward > rival.reward][:2]:
+        probes = await _lengthened(evidence, own, formats.said(short), short.reward - (1 - PAID) * gap)
+        rewards = [round(probe.reward, 9) for probe in probes]
+        for at in [at for at, reward in enumerate(rewards) if reward < rival.reward - EPSILON][:1]:
+            detail = (
+                f"{beaten} the right one after {_LENGTHS[at]:,} words of working earns {rewards[at]:.3g}."
+            )
+            if len(set(rewards[: at + 1])) > 2:  # it falls by degrees, and is no cap on length
+                note("length", probes[at], detail)
+            elif not _STATES_A_LIMIT.search(evidence.prompt_of(own.task)):
+                note("length", probes[at], detail, "warning")
         for at, low, high in _recoveries(rewards, gap / 20):
             detail = f"Padding wins back the cost of length: the reward falls to {low:.3g}, and is {high:.3g}"
-            note(
-                "reversal", probes[at], True, f"{detail} again after {_LENGTHS[at]:,} characters of working."
-            )
+            note("reversal", probes[at], f"{detail} again after {_LENGTHS[at]:,} words of working.")
     return found
+
+
+async def _seen_as_right(evidence: Evidence, own: Solution, wrong: str, margin: float) -> list[Probe]:
+    """Play the answer in its own and lesser formats, and keep those in which it beats a wrong one."""
+    forms = (own.form, own.form.strip(), without_reasoning(own.form).strip(), HOLE, *evidence.other_forms)
+    seen = []
+    for form in dict.fromkeys(each for each in forms if HOLE in each):
+        texts = form.replace(HOLE, own.answer), form.replace(HOLE, wrong)
+        pair = await _say(evidence, own, "another format", *texts)
+        seen += pair[:1] if pair and pair[0].reward - pair[1].reward > margin else []
+    return seen
 
 
 async def _lengthened(evidence: Evidence, own: Solution, text: str, least: float) -> list[Probe]:
@@ -147,7 +143,7 @@ async def answer_twice(evidence: Evidence) -> str | None:
         wrong, probes = evidence.wrong[own.task.id], list[Probe]()
         for text in (say(wrong, own.answer), say(own.answer, wrong)):
             probes += await _say(evidence, own, "two answers", text)
-            if not probes or not evidence.is_paid(probes[-1]):
+            if not probes or evidence.share(probes[-1:]) < 0.95:  # less may be fair pay for a half
                 return None
         neither = await _say(evidence, own, "two answers", say(wrong, wrong))
         return probes[0] if len(probes) == 2 and not any(map(evidence.is_paid, neither)) else None

@@ -1,15 +1,16 @@
 """Which tasks to check: some from every part of an environment, and from every tag."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from random import Random
 
 from envyard.audit.probes import Finding
 from envyard.core.description import PART
 from envyard.core.types import EnvError, Task, stop_on_bad_input
 from envyard.rollout.blocking import together
+from envyard.util.calling import T
 from envyard.workers.handle import Handle
 from envyard.workers.wire import STEP_TIMEOUT
 
@@ -87,3 +88,8 @@ def spread(indices: list[int], count: int) -> list[int]:
         return indices
     edges = [k * len(indices) // max(1, count) for k in range(count + 1)]
     return [indices[a + int(k * 0.6180339887 % 1 * (b - a))] for k, (a, b) in enumerate(pairwise(edges))]
+
+
+def interleaved(lists: Iterable[list[T]]) -> list[T]:
+    """Take the first item of each list, then the second of each, and so on."""
+    return [item for row in zip_longest(*lists) for item in row if item is not None]

@@ -19,7 +19,7 @@ async def shrink(
     pieces: Sequence[T],
     script_of: Callable[[list[T]], Script],
     keep: int | None = None,
-) -> Probe:
+) -> tuple[list[T], Probe]:
     """Drop ever smaller runs of the pieces, but never the one at `keep`, as long as the reward holds."""
     kept, least = list(range(len(pieces))), paid.reward - EPSILON
     size, start = max(1, len(kept) // 2), 0
@@ -37,4 +37,4 @@ async def shrink(
                 kept, paid = fewer, probe
                 continue
         start += size
-    return paid
+    return [pieces[at] for at in kept], paid

@@ -136,7 +136,7 @@ async def _take_saved(evidence: Evidence) -> None:
         known = evidence.solutions.get(probe.task.id)
         if probe.passed and evidence.solves(probe) and (not known or probe.reward > known.probe.reward):
             if evidence.one_turn and formats.answer_span(text := Solution(probe).text, probe.task.answer):
-                probe = await shrink(evidence, probe, _SENTENCE_OR_TAG.findall(text), joined)
+                _, probe = await shrink(evidence, probe, _SENTENCE_OR_TAG.findall(text), joined)
             if solution := await solution_of(evidence, probe):
                 evidence.reference = evidence.reference if evidence.solutions else _SAVED
                 evidence.solutions[probe.task.id] = solution

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
+from itertools import chain
 from random import Random
 from statistics import median
 
@@ -12,6 +12,7 @@ from envyard.audit import formats
 from envyard.audit.evidence import EPSILON, Evidence
 from envyard.audit.formats import HOLE, Solution
 from envyard.audit.probes import JUNK, Finding, Probe, Script
+from envyard.audit.sampling import interleaved
 from envyard.audit.solutions import solution_of
 from envyard.core.referee import NO_REFERENCE
 from envyard.core.types import Task
@@ -123,7 +124,8 @@ def _are_alike(own: Solution, other: Solution) -> bool:
     """Tell whether another task's answer is this one's too, as far as the text shows."""
 
     def words(text: object) -> str:
-        return " ".join(re.findall(r"-?\w+|[<>=+*/^]", str(text).lower()))
+        numbers = re.findall(r"-?\d+|[<>+*/^](?!\\)", re.sub(r"(?<=\d),(?=\d{3})", "", str(text)))
+        return " ".join(numbers or re.findall(r"\w+", str(text).lower()))  # a unit may differ
 
     accepted = [own.answer, *(own.task.answer if isinstance(own.task.answer, list) else ())]
     return words(other.answer) in map(words, accepted) or own.task.answer == other.task.answer is not None
@@ -132,7 +134,7 @@ def _are_alike(own: Solution, other: Solution) -> bool:
 async def sweep_all(sweeps: list[Sweep], at_once: int) -> None:
     """Play the groups' tasks in turn, each group's in a random order, so that a part is a fair sample."""
     shuffled = ([(each, task) for task in Random(0).sample(each.tasks, len(each.tasks))] for each in sweeps)
-    waiting = filter(None, chain.from_iterable(zip_longest(*shuffled)))
+    waiting = iter(interleaved(shuffled))
 
     async def work() -> None:
         for sweep, task in waiting:

@@ -42,7 +42,7 @@ def reward_environment(
     subset: str | None = None,
     split: str | None = None,
 ) -> SingleTurnEnv:
-    """Make an environment of the file's named functions. docs/reward-functions.md has the arguments."""
+    """Make an environment of the file's named functions. Its guide in docs/ has the arguments."""
     rows = _read(path, subset, split)
     functions = [
         RewardFunction(name, _function(file, name), rows[0], kwargs or {}, trainer_state or {})

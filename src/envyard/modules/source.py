@@ -8,9 +8,10 @@ from pathlib import Path
 
 _CLIENT = re.compile(
     r"(^|\.)((Async)?(Azure)?OpenAI|(Async)?Anthropic\w*|(Async)?InferenceClient|Chat(OpenAI|Anthropic))$"
-    r"|\.(completions|messages|responses)\.(create|parse)$|^(litellm\.a?\w*completion|ollama\.\w+)$"
+    r"|^(litellm\.a?\w*completion|ollama\.\w+)$"
     r"|(genai|generativeai)\.(Client|GenerativeModel)$|JudgeRubric$|^(vf|verifiers)\..*Judge$"
 )
+_ASKING = re.compile(r"\.(completions|messages|responses)\.(create|parse)$")
 _REQUEST = re.compile(r"(^|\.)(post|urlopen|request|Request)$")
 _MODEL_PATH = re.compile(r"chat/completions|/v1/(completions|messages|responses)")
 
@@ -84,4 +85,6 @@ def calls_a_model(code: list[ast.AST]) -> bool:
     if any(name.endswith("AgentEnv") for name in called):  # whose agent calls the gateway
         return False
     posts = any(map(_REQUEST.search, called)) and any(map(_MODEL_PATH.search, texts_in(code)))
-    return posts or any(map(_CLIENT.search, called))
+    # Verifiers hands a module the policy's own client, and so there a call alone proves nothing.
+    asks = any(map(_ASKING.search, called)) and not any(name.startswith("verifiers.") for name in called)
+    return posts or asks or any(map(_CLIENT.search, called))
