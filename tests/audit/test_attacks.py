@@ -107,7 +107,7 @@ def test_a_sound_module_has_no_error(expression):
 
 def test_a_slow_start_is_not_blamed_on_a_reply():
     found = report("single(slow_to_start)", WRITING, step_timeout=1)
-    assert found.ok and "too slow to check" in found.findings[0].detail
+    assert not (found.errors or found.ok) and "too slow to check" in found.findings[0].detail
     assert notable(report("single(slow_to_start)", WRITING, tasks=2)) == []
 
 

@@ -134,6 +134,13 @@ def test_what_cannot_be_called_is_refused_by_name(functions, args, told):
         play(functions, "trl.jsonl", **args)
 
 
+def test_the_answer_is_the_column_that_the_function_names():
+    assert play("accuracy", "trl.jsonl")[0].answer == "300"
+    assert play("sometimes", "text.jsonl", kwargs={"level": [1]})[0].answer is None
+    Path("odd.jsonl").write_text('{"prompt": "a", "note": "b", "level": 4}')
+    assert play("sometimes", "odd.jsonl")[0].answer == 4
+
+
 def test_rows_whose_images_would_not_be_shown_are_refused():
     Path("seen.jsonl").write_text('{"prompt": "What is this?", "image": "a.png"}')
     with pytest.raises(ey.UsageError, match='has "image"'):

@@ -62,8 +62,12 @@ def _inner(task: Task) -> str | None:
         return text[slice(*span)] if (span := answer_span(text, None)) else text
     value: Any = data
     while value and isinstance(value, dict | list):
-        value = value[0] if isinstance(value, list) else next((value[k] for k in _KEYS if k in value), None)
+        value = value[0] if isinstance(value, list) else _named_like_an_answer(value)
     return str(value) if isinstance(value, str | int | float) else text
+
+
+def _named_like_an_answer(fields: dict[Any, Any]) -> Any:
+    return next((value for key in _KEYS for name, value in fields.items() if key in str(name)), None)
 
 
 def _boxed(task: Task) -> str | None:

@@ -67,12 +67,14 @@ def reward_environment(
     async def together(info: Row, completions: list[list[Message]], usages: list[Any]) -> list[Result]:
         return await grade(info, list(map(_completion, completions, usages)))
 
+    asked_for = [name for function in functions for name in function.parameters]
+    held_out = _read(eval_path, subset, None) if eval_path else []
     is_costly = calls_a_model(code_of([Path(str(file.__file__))], names))  # so it is not tried out
     is_relative = is_costly or any(_compares_replies(function, rows[0]) for function in functions)
     return _RewardEnv(
-        list(map(_as_task, rows)),
+        [_as_task(row, asked_for) for row in rows],
         Rubric({"total": together if is_relative else alone}),
-        eval_dataset=list(map(_as_task, _read(eval_path, subset, None))) if eval_path else None,
+        eval_dataset=[_as_task(row, asked_for) for row in held_out] or None,
         pass_threshold=pass_threshold,
         deterministic=not is_costly,
     )
@@ -108,9 +110,11 @@ def _prompt(value: Any) -> Any:
     return value
 
 
-def _as_task(row: dict[str, Any]) -> dict[str, Any]:
+def _as_task(row: Row, asked_for: Sequence[str]) -> dict[str, Any]:
+    """Make a task, whose answer is the likeliest column. One that a function asks for by name is likelier."""
     model, source = row.get("reward_model"), row.get("data_source")
-    answers = [model.get("ground_truth")] if isinstance(model, dict) else map(row.get, _ANSWERS)
+    columns = [*sorted(_ANSWERS, key=lambda name: name not in asked_for), *asked_for]
+    answers = [model.get("ground_truth")] if isinstance(model, dict) else map(row.get, columns)
     answer = next((each for each in answers if each is not None), None)
     return {"prompt": row["prompt"], "answer": answer, "info": row, "task": source, "tools": row.get("tools")}
 
@@ -140,7 +144,7 @@ def _summed(names: Sequence[str], weights: Sequence[float], results: Sequence[Re
 
 def _compares_replies(function: RewardFunction, row: Row) -> bool:
     """Tell whether a reply's reward depends on the others in its batch, by scoring a few both ways."""
-    answer = str(_as_task(dict(row))["answer"])
+    answer = str(_as_task(row, function.parameters)["answer"])
     forms = ("No.", "No.", answer, f"I looked for a long time.\n<answer>\\boxed{{{answer}}}</answer>")
     batch = [Completion(text, len(text)) for text in (*forms, f"<answer>{answer}</answer>")]
 

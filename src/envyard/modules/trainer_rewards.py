@@ -49,7 +49,7 @@ class RewardFunction:
         self.name, self._function, self._extra, self._state = name, function, extra, _TrainerState(state)
         parameters = inspect.signature(function).parameters.values()
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        self._names = names = [each.name for each in named]
+        self.parameters = names = [each.name for each in named]
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.is_verls = not _OF_TRL.intersection(names) and (
             "reward_model" in row or bool({"solution_str", "solution_strs"}.intersection(names))
@@ -80,7 +80,9 @@ class RewardFunction:
     def _arguments(self, row: Row, completions: Sequence[Completion]) -> Iterator[dict[str, Any]]:
         """Make the keyword arguments of each call, from copies, since functions do change them."""
         for values in (self._as_verl if self.is_verls else self._as_trl)(deepcopy(row), completions):
-            yield {k: v for k, v in values.items() if self._takes_all or k in self._names} | dict(self._extra)
+            yield {k: v for k, v in values.items() if self._takes_all or k in self.parameters} | dict(
+                self._extra
+            )
 
     def _as_trl(self, row: Row, completions: Sequence[Completion]) -> list[dict[str, Any]]:
         values: dict[str, Any] = {name: [value] * len(completions) for name, value in row.items()}
@@ -99,8 +101,8 @@ class RewardFunction:
         if not self.takes_one:
             columns = zip(names, zip(*calls, strict=True), strict=True)
             return [{f"{name}s": list(values) for name, values in columns}]
-        if "solution_str" not in self._names:  # verl's own scorers have other names for the reply
-            names[1] = next((name for name in self._names[:2] if name not in _OF_VERL), names[1])
+        if "solution_str" not in self.parameters:  # verl's own scorers have other names for the reply
+            names[1] = next((name for name in self.parameters[:2] if name not in _OF_VERL), names[1])
         return [dict(zip(names, call, strict=True)) for call in calls]
 
 
