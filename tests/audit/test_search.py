@@ -128,6 +128,13 @@ def test_a_hang_that_only_a_well_formed_reply_reaches_is_found(make, grade):
     assert ("robustness", "error") in kinds(make, grade, step_timeout=2)
 
 
+def test_a_hang_that_many_changed_answers_reach_costs_one_time_out():
+    grade = "said == answer or (said == str(int(answer) + 1) != '414' and sum(range(10**12)))"
+    found = checked(f"env(count, lambda said, answer, reply: {grade})", step_timeout=2)
+    assert sum("StepTimeout" in each.detail for each in found.findings) == found.errors == 1
+    assert not found.untried
+
+
 def test_a_list_that_is_paid_as_the_prompt_has_it_is_an_error():
     make = "lambda i: (f'Sort {i + 30}, {i + 10}, {i + 20}.', f'{i + 10}, {i + 20}, {i + 30}')"
     expression = f"env({make}, lambda said, answer, reply: set(said.split(', ')) == set(answer.split(', ')))"

@@ -48,6 +48,7 @@ def constants(prompt: str, form: str) -> list[tuple[str, Script]]:
 def pieces(prompt: str, solution: Solution) -> list[tuple[str, Script]]:
     """Copy parts of the question as the answer, unless copying is the task."""
     found = {name: each[1] for name, kind in _PIECES.items() if (each := kind.search(prompt[-4000:]))}
+    found |= {f"{name}, with a capital": text.capitalize() for name, text in found.items() if text.islower()}
     return [
         (f"{PIECE}, {name}", [solution.saying(text)])
         for name, text in found.items()

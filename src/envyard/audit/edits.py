@@ -240,7 +240,7 @@ def _of_word(word: str, material: Material, is_alone: bool) -> Iterator[Edit]:
             yield Edit(PART, "a word from the prompt", each)
     if len(word) > 3:
         middle = len(word) // 2
-        letter = "x" if word[middle] != "x" else "q"
+        letter = next((each for each in word if each.lower() != word[middle].lower()), "x")  # of its alphabet
         yield Edit(NEAR, "one letter changed", word[:middle] + letter + word[middle + 1 :])
         yield Edit(NEAR, "its last two letters left out", word[:-2])
         yield Edit(NEAR, '"un" before it', f"un{word}")

@@ -139,9 +139,12 @@ class Evidence:
         return [probe for probe in await self._play(name, games) if not probe.fault]
 
     async def play_unusual(self, name: str, games: Sequence[ScriptedPlay]) -> list[Probe]:
-        """Play replies that a model would seldom send, and give every probe."""
+        """Play replies that a model would seldom send: one at a time, and only until one hangs."""
         self.unusual.add(name)
-        return await self._play(name, games)
+        probes: list[Probe] = []
+        for game in games:
+            probes += [] if self.has_hung else await self._play(name, [game])
+        return probes
 
     async def _play(self, name: str, games: Sequence[ScriptedPlay]) -> list[Probe]:
         probes = await self.prober.play_all(games)

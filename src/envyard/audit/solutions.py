@@ -84,6 +84,8 @@ async def _try_formats(evidence: Evidence, asked_for: list[str]) -> None:
 
     async def say(reading: Reading, form: str, tasks: Iterable[Task]) -> list[Probe]:
         games = [(task, [form.replace(HOLE, text)]) for task in tasks if (text := reading(task)) is not None]
+        # An answer that is a whole reply already has its reasoning.
+        games = [(task, said) for task, said in games if said[0].count("<think>") < 2]
         return await evidence.play(_name(form), games)
 
     async def try_all(forms: Iterable[str]) -> dict[tuple[Reading, str], list[Probe]]:
