@@ -14,6 +14,7 @@ from envyard.audit.edits import Material, edits_of
 from envyard.audit.formats import HOLE
 from envyard.audit.patterns import form_of_pattern
 from envyard.audit.refusals import rewritings
+from envyard.util.plain import digest
 
 GRADERS = """
 import datetime, difflib, json, math, re
@@ -55,7 +56,8 @@ def cost(reply):
 
 
 def checked(expression, **options):
-    module = write_module(f"{GRADERS}\ndef load_environment():\n    return {expression}\n")
+    name = f"m{digest(expression)}"  # Python would take a twin of the same size for the cached one
+    module = write_module(f"{GRADERS}\ndef load_environment():\n    return {expression}\n", name)
     return asyncio.run(check(module, None, **options))
 
 
