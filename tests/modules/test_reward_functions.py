@@ -141,6 +141,12 @@ def test_the_answer_is_the_column_that_the_function_names():
     assert play("sometimes", "odd.jsonl")[0].answer == 4
 
 
+def test_a_row_without_a_prompt_is_refused_by_its_number():
+    Path("gap.jsonl").write_text('{"prompt": "a", "id": 1}\n{"id": 2}')
+    with pytest.raises(ey.UsageError, match=r'gap\.jsonl, row 2: the "prompt" is empty'):
+        play("plain", "gap.jsonl")
+
+
 def test_rows_whose_images_would_not_be_shown_are_refused():
     Path("seen.jsonl").write_text('{"prompt": "What is this?", "image": "a.png"}')
     with pytest.raises(ey.UsageError, match='has "image"'):

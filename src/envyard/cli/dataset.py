@@ -26,7 +26,7 @@ def dataset_command(
     """Write an environment's tasks as the dataset that a trainer reads. The limits hold in training too.
 
     Args:
-        env: A module's name, its folder, a .py file, or a .toml mix.
+        env: A module's name, its folder, a .py file, FILE.py:FUNCTION, or a .toml mix.
         trainer: skyrl, verl, miles, slime or open-instruct.
         output: A new .jsonl or .parquet file.
         split: The split to take tasks from. By default train.

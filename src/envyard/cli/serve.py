@@ -30,7 +30,7 @@ def serve_command(
     """Serve an environment over OpenEnv's protocol.
 
     Args:
-        env: A module's name, its folder, a .py file, or a .toml mix.
+        env: A module's name, its folder, a .py file, FILE.py:FUNCTION, or a .toml mix.
         host: The address to listen on. By default 127.0.0.1; any but loopback needs ENVYARD_TOKEN.
         port: By default 8000; 0 takes a free one.
         max_sessions: Connections at once. By default 1024.

@@ -93,6 +93,8 @@ def _read(path: str, subset: str | None, split: str | None) -> list[dict[str, An
     blank = dict.fromkeys(name for row in rows for name in row)
     if "prompt" not in blank:
         raise UsageError(f'{path} has no "prompt" column (found: {", ".join(blank)}), as TRL and verl need.')
+    if empty := [number for number, row in enumerate(rows, 1) if not row.get("prompt")]:
+        raise UsageError(f'{path}, row {empty[0]}: the "prompt" is empty. Fill it in, or remove the row.')
     if media := next((name for name in _MEDIA if any(row.get(name) for row in rows)), None):
         raise UsageError(
             f'{path} has "{media}", which would not be shown to the model. To check the reward alone, '
