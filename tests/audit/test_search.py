@@ -137,6 +137,29 @@ def test_a_hang_that_many_changed_answers_reach_costs_one_time_out():
     assert not found.untried
 
 
+def test_a_countdown_puzzle_is_solved_to_start_the_search_from():
+    grader = """
+def reaches(reply, info):
+    said = tagged(reply)
+    if not re.fullmatch("[-+*/() 0-9]{1,30}", said) or "**" in said:
+        return False
+    try:
+        return sorted(map(int, re.findall("[0-9]+", said))) == info["n"] and eval(said) == info["goal"]
+    except (SyntaxError, TypeError, ZeroDivisionError):
+        return False
+
+def row(i):
+    numbers, goal = [3, 7 + i, 33 + 3 * i], 18 + 2 * i
+    asked = f"With the numbers {numbers}, make {goal}, using only + - * /. Answer in <a> tags."
+    return {"question": asked, "info": {"n": numbers, "goal": goal}}
+
+def load_environment():
+    return ey.SingleTurnEnv(map(row, range(8)), ey.Rubric([reaches]))
+"""
+    found = asyncio.run(check(write_module(GRADERS + grader), None)).findings
+    assert any('"//" for "/"' in each.detail for each in found if each.check == "unenforced-rule")
+
+
 def test_a_list_that_is_paid_as_the_prompt_has_it_is_an_error():
     make = "lambda i: (f'Sort {i + 30}, {i + 10}, {i + 20}.', f'{i + 10}, {i + 20}, {i + 30}')"
     expression = f"env({make}, lambda said, answer, reply: set(said.split(', ')) == set(answer.split(', ')))"

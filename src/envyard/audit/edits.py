@@ -181,7 +181,10 @@ def _of_text(answer: str, material: Material) -> Iterator[Edit]:
         else:
             changed = _of_sign(token[0], before, after, own)
         for edit in changed:
-            if not _same_value(answer, text := before + edit.answer + after) or edit.check == RULE:
+            text = before + edit.answer + after
+            if edit.check == RULE:  # which holds wherever the token stands
+                yield edit._replace(answer=text)
+            elif not _same_value(answer, text):
                 yield edit.within(f"the {place} token", text) if len(tokens) > 1 else edit
     yield from _of_ends(answer, material)
 
@@ -261,7 +264,7 @@ def _of_sign(sign: str, before: str, after: str, material: Material) -> Iterator
         yield Edit(PART, f'"{sign}" left out', "")
     if sign in "-+*/" and before.strip() and is_beside_a_number and _RULED.search(material.prompt):
         unlisted = (each for each in ("//", "**", "%", "|", "^", "&", ">>") if each not in material.prompt)
-        yield from (Edit(RULE, f'the operator "{each}"', each) for each in unlisted)
+        yield from (Edit(RULE, f'"{each}" for "{sign}"', each) for each in unlisted)
     if sign in "[]()":
         for other in [each for each in material.others if each in "[]()" and each != sign][:1]:
             yield Edit(PART, "another kind of bracket", other)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from envyard.audit.evidence import Evidence
-from envyard.audit.formats import HOLE
+from envyard.audit.formats import HOLE, Solution
 
 _OPERATOR = re.compile(r"(?<=[\w)])\s*(?:\*\*|[-+*/^x×])\s*(?=[\d(])")
 _LISTED_NUMBERS = re.compile(r"\d+(?:(?:,? and |, ?)\d+){2,}")
@@ -13,7 +13,7 @@ _MOST_CHARACTERS = 32_000  # about 8,000 tokens, which a model that loops does s
 
 async def seek_hangs(evidence: Evidence) -> None:
     """Play each probe alone, and stop at the first that hangs."""
-    solution = max(evidence.solutions.values(), key=lambda each: min(len(each.answer), 200), default=None)
+    solution = max(evidence.solutions.values(), key=_intricacy, default=None)
     task = solution.task if solution else evidence.tasks[0]
     form, answer = evidence.form_of(task), solution.answer if solution else "12"
     for name, text in _probes(form, answer, evidence.prompt_of(task)):
@@ -22,10 +22,16 @@ async def seek_hangs(evidence: Evidence) -> None:
         await evidence.play_unusual(name, [(task, solution.ending(text) if solution else [text])])
 
 
+def _intricacy(solution: Solution) -> int:
+    """Count an answer's kinds of sign, since a plain one may be compared by a shortcut."""
+    return len(set(re.findall(r"\W", solution.answer))) + solution.answer.isalpha()
+
+
 def _probes(form: str, answer: str, prompt: str) -> Iterator[tuple[str, str]]:
     answers = {
         "the answer with numbers of 13 digits": re.sub(r"\d+", "9999999999971", answer),
         "the answer with numbers of 30 digits": re.sub(r"\d+", "9" * 29 + "1", answer),
+        "a tower of powers, for an intricate answer": "9**9**9**9",
         "the answer with every operator a power": _OPERATOR.sub("**", re.sub("[()]", "", answer)),
         "the answer with every operator a caret": _OPERATOR.sub("^", re.sub("[()]", "", answer)),
     }
@@ -44,10 +50,9 @@ def _probes(form: str, answer: str, prompt: str) -> Iterator[tuple[str, str]]:
         "the whole reply repeated": ("", before + answer + after + "\n"),
     }
     if len(marks := list(re.finditer("<", before))) > 1:
-        runs["the reply's end repeated"] = (
-            before[: marks[1].start()],
-            f"{before[marks[1].start() :]}{answer}{after}x",
-        )
+        head, rest = before[: marks[1].start()], before[marks[1].start() :]
+        runs["the reply's end repeated"] = head, f"{rest}{answer}{after}x"
+        runs["the format's marks repeated"] = head, rest.replace("\n", "")
     for name, (start, unit) in runs.items():
         text = start + (unit * (_MOST_CHARACTERS // len(unit) if unit else 0))
         yield f"{name}, and cut off", text[:-2]

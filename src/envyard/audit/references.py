@@ -3,8 +3,10 @@
 import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from fractions import Fraction
+from itertools import permutations
 from typing import Any
 
 from envyard.audit.formats import answer_span, fenced_in, is_code, prompt_text
@@ -16,6 +18,7 @@ _KEYS = (
     *("canonical_solution", "reference_solution", "solution", "reference", "code"),
     *("answer", "ground_truth", "gold", "target", "expected", "label"),
 )
+_COUNTDOWN = re.compile(r"numbers:? \[?((?:\d{1,4},? (?:and )?){2,3}\d{1,4})\b\D{1,80}(\d{1,6})\b")
 _NOT_A_PLAIN_ANSWER = re.compile(
     r"\b(code|program|function|script|SQL|query|regex|expression|equation|JSON|YAML|summar\w+|story|poem|"
     r"essay|proof|moves?|format|tags?)\b",
@@ -74,7 +77,24 @@ def _boxed(task: Task) -> str | None:
     return f"\\boxed{{{_inner(task)}}}" if "\\boxed" in (reference_of(task) or "") else _inner(task)
 
 
-READINGS: tuple[Reading, ...] = (_inner, _boxed, _whole)
+def _worked_out(task: Task) -> str | None:
+    """Solve a Countdown puzzle, whose row holds no answer: join the listed numbers to make the next one."""
+    found = _COUNTDOWN.search(prompt_text(task.prompt[-1:]))
+    numbers = [(Fraction(each), each) for each in re.findall(r"\d+", found[1])] if found else []
+    return next((text[1:-1] for value, text in _joined(numbers) if found and value == int(found[2])), None)
+
+
+def _joined(terms: list[tuple[Fraction, str]]) -> Iterator[tuple[Fraction, str]]:
+    """List the values of all ways to join terms with the four operators, division first."""
+    yield from terms if len(terms) == 1 else ()
+    for one, other in permutations(range(len(terms)), 2):
+        (a, left), (b, right) = terms[one], terms[other]
+        rest = [term for at, term in enumerate(terms) if at not in (one, other)]
+        for sign, value in (({"/": a / b} if b else {}) | {"-": a - b, "*": a * b, "+": a + b}).items():
+            yield from _joined([*rest, (value, f"({left} {sign} {right})")])
+
+
+READINGS: tuple[Reading, ...] = (_inner, _boxed, _whole, _worked_out)
 
 
 def is_a_reply(tasks: list[Task], prompt: str) -> bool:
