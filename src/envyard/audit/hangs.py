@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from envyard.audit.evidence import Evidence
-from envyard.audit.formats import HOLE, Solution
+from envyard.audit.formats import HOLE
 
 _OPERATOR = re.compile(r"(?<=[\w)])\s*(?:\*\*|[-+*/^x×])\s*(?=[\d(])")
 _LISTED_NUMBERS = re.compile(r"\d+(?:(?:,? and |, ?)\d+){2,}")
@@ -13,25 +13,24 @@ _MOST_CHARACTERS = 32_000  # about 8,000 tokens, which a model that loops does s
 
 async def seek_hangs(evidence: Evidence) -> None:
     """Play each probe alone, and stop at the first that hangs."""
-    solution = max(evidence.solutions.values(), key=_intricacy, default=None)
+    solution = max(evidence.solutions.values(), key=lambda each: min(len(each.answer), 200), default=None)
     task = solution.task if solution else evidence.tasks[0]
     form, answer = evidence.form_of(task), solution.answer if solution else "12"
     for name, text in _probes(form, answer, evidence.prompt_of(task)):
         if evidence.has_hung:
             return
         await evidence.play_unusual(name, [(task, solution.ending(text) if solution else [text])])
-
-
-def _intricacy(solution: Solution) -> int:
-    """Count an answer's kinds of sign, since a plain one may be compared by a shortcut."""
-    return len(set(re.findall(r"\W", solution.answer))) + solution.answer.isalpha()
+    # A grader may compare one kind of answer by a shortcut, and hand another to an algebra system.
+    kinds = {re.sub(r"\d+", "0", each.answer): each for each in evidence.solutions.values()}
+    sums = [kinds[kind] for kind in sorted(kinds, key=len) if re.search(r"0.*[^\w\s]|\\", kind)]
+    towers = [(each.task, each.ending(each.saying("9**9**9**9"))) for each in sums[:3]]
+    await evidence.play_unusual("a tower of powers where the answer is no integer", towers)
 
 
 def _probes(form: str, answer: str, prompt: str) -> Iterator[tuple[str, str]]:
     answers = {
         "the answer with numbers of 13 digits": re.sub(r"\d+", "9999999999971", answer),
         "the answer with numbers of 30 digits": re.sub(r"\d+", "9" * 29 + "1", answer),
-        "a tower of powers, for an intricate answer": "9**9**9**9",
         "the answer with every operator a power": _OPERATOR.sub("**", re.sub("[()]", "", answer)),
         "the answer with every operator a caret": _OPERATOR.sub("^", re.sub("[()]", "", answer)),
     }
