@@ -1,5 +1,6 @@
 """Tasks for a shell, in Harbor's format, graded where the agent cannot tamper with it."""
 
+import asyncio
 import math
 from pathlib import Path
 from time import monotonic
@@ -7,7 +8,7 @@ from typing import Any
 
 import envyard as ey
 from terminal_tasks.bundled import write_bundled
-from terminal_tasks.check import VERIFIERS, Checker
+from terminal_tasks.check import VERIFIERS, Checker, check_all
 from terminal_tasks.folder import Options, TaskFolder, cache, find_tasks
 from terminal_tasks.trial import Trial
 
@@ -142,3 +143,12 @@ def load_environment(
     env.checkers = {task.digest: Checker(task, verifier) for task in tasks.values()}
     env.command_seconds, env.turns = command_seconds, turns
     return env
+
+
+def setup_environment(jobs: int = 4, **args: Any) -> None:
+    """Build every task's image and check its solution, `jobs` at a time. `args` are the run's."""
+    if jobs < 1:
+        raise ey.UsageError(f"jobs must be at least 1, but is {jobs}.")
+    env = ey.load(__file__, **args)
+    assert isinstance(env, InAWorkspace)
+    asyncio.run(check_all(list(env.checkers.values()), jobs))

@@ -36,6 +36,27 @@ class Verdict(msgspec.Struct):
     cause: str = ""  # why it is never scored, if it has no plan
 
 
+async def check_all(checkers: list["Checker"], jobs: int) -> None:
+    """Check tasks ahead of a run, and print a line for each as it is done."""
+    waiting, outcomes = iter(checkers), list[bool]()
+
+    async def work() -> None:
+        for checker in waiting:
+            try:
+                await (await checker.start_trial()).box.close()
+                failure = None
+            except (ey.InfraError, ey.UsageError) as error:
+                failure = " ".join(str(error).split())
+            outcomes.append(failure is None)
+            said = f"{checker.task.name}: {failure[:400] if failure else 'ready'}"
+            print(f"{len(outcomes)}/{len(checkers)}  {said.encode('unicode_escape').decode()}", flush=True)
+
+    await asyncio.gather(*(work() for _ in range(jobs)))
+    print(f"{sum(outcomes)} of {len(outcomes)} tasks are ready.")
+    if not any(outcomes):
+        raise ey.UsageError("No task can be scored here.")
+
+
 class Checker:
     def __init__(self, task: TaskFolder, verifier: str) -> None:
         self.task, self._is_isolated = task, verifier == "isolated"

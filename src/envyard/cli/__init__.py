@@ -29,6 +29,7 @@ _COMMANDS = {
     "install": "Install a module from a folder, git, PyPI or the Prime hub.",
     "uninstall": "Remove an installed module.",
     "setup": "Build a module's venv, and fetch its data.",
+    "cache": "Show the cached venvs and images, or remove those that are not in use.",
     "push": "Check a module, and publish it on the Prime hub.",
     "pull": "Fetch a module's source from the Prime hub.",
 }

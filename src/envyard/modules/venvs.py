@@ -11,6 +11,7 @@ import msgspec
 from envyard.modules.module import PACKAGE, Module, split_requirement
 from envyard.modules.requirements import is_met, overrides, own_projects, python_suits, requirements, siblings
 from envyard.modules.verifiers.releases import attempts, verifiers_api
+from envyard.sandbox.cache import admit, hold_for_good
 from envyard.util.errors import UsageError
 from envyard.util.files import cache_dir
 from envyard.util.plain import digest
@@ -72,6 +73,7 @@ def ensure_venv(
     folder = cache_dir() / "venvs" / key
     executable = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     ready = folder / "requirements.txt"  # written last
+    hold_for_good(folder)
     if ready.exists() and executable.exists():
         return str(executable)
     log.info("%s needs a venv of its own (%s). Building it once, in %s", label, ", ".join(needed), folder)
@@ -93,6 +95,7 @@ def ensure_venv(
                 shim.mkdir(exist_ok=True)
                 (shim / "__init__.py").write_text(_SHIM.format(package=str(PACKAGE)), encoding="utf-8")
                 ready.write_text("\n".join(needed), encoding="utf-8")
+                admit(folder)
     except OSError as error:
         raise UsageError(f"Cannot build a venv in {folder}: {error}. Set ENVYARD_CACHE to move it.") from None
     return str(executable)

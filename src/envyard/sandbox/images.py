@@ -1,29 +1,33 @@
-"""Images, which podman or Docker builds and keeps. For overlays they are flattened into a cached folder."""
+"""Images, which podman or Docker builds and keeps. For overlays they are flattened into cached folders."""
 
 import hashlib
 import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, takewhile
+from operator import eq
 from pathlib import Path
 from time import monotonic
-from typing import IO
+from typing import IO, NamedTuple
 
-from envyard.sandbox import archives
+from envyard.sandbox import archives, thinning
 from envyard.sandbox.box import USUAL_PATH, Image, own_folder
+from envyard.sandbox.cache import admit, as_owner, hold, remove
 from envyard.sandbox.users import ROOTS_FIRST_ID, Users, user_namespace
 from envyard.util.errors import UsageError, one_line
 from envyard.util.files import replace_file
 from envyard.util.plain import digest
 from envyard.util.system import off_the_clock
 
-_LAYOUT = "images-2"  # of the cache
+_LAYOUT = "images-3"  # of the cache
+_MOST_LAYERS = 8  # under an image
 _TRUSTED_FOR = 10  # seconds, after which a name may stand for another image
 _LARGE, _COST_OF_A_FILE = 32 * 2**20, 2**15  # bytes
 
@@ -110,28 +114,81 @@ def in_engine(source: str) -> Image:
             return _named(tag)
 
 
-def flattened(source: str) -> tuple[Image, Path]:
-    """Flatten an image's layers into one folder, since an overlay of them would show deleted files."""
+class _Flattened(NamedTuple):
+    """What the cache keeps beside an image's files."""
+
+    image: Image
+    layers: list[str]  # the engine's hashes of them, which tell what it has in common with others
+    under: dict[str, str]  # the entries that it lies over, from the top, with the ids of their images
+
+
+def _stored(folder: Path) -> _Flattened | None:
+    with suppress(FileNotFoundError):
+        image, *rest = json.loads((folder / "image.json").read_text())
+        return _Flattened(Image(*image), *rest)
+    return None
+
+
+def _holds_all(cache: Path, under: dict[str, str], held: ExitStack) -> bool:
+    """Hold these entries, and tell whether each still has the image that it had."""
+    for name in under:
+        held.enter_context(hold(cache / name))
+    return all((found := _stored(cache / name)) and found.image.id == was for name, was in under.items())
+
+
+def flattened(source: str, held: ExitStack) -> tuple[Image, list[str]]:
+    """Give an image's folders, from the top. They stay in the cache until `held` is closed.
+
+    The engine's own layers are not used, since an overlay of those would show deleted files.
+    """
     content = (_tag_of(source) or _named(source).id).rpartition(":")[2][:32]
     with user_namespace() as users, _alone_with(f"{content}-{users.is_ranged + users.from_root}") as folder:
-        about, root = folder / "image.json", folder / "root"
-        if not about.exists():
-            image = in_engine(source)
-            folder.mkdir(exist_ok=True)
-            failure = f"{source} could not be unpacked"
-            container = ask_engine(failure, "create", "--network=none", image.id, "true").strip()
-            with tempfile.TemporaryFile(dir=folder) as archive:
-                try:
-                    subprocess.run([engine(), "export", container], stdout=archive, check=True)
-                finally:
-                    ask_engine(failure, "rm", container)
-                _extract(archive, root, users, failure)
-            replace_file(about, json.dumps(image).encode())
-        return Image(*json.loads(about.read_text())), root
+        held.enter_context(hold(folder))
+        if not ((stored := _stored(folder)) and _holds_all(folder.parent, stored.under, held)):
+            remove(folder)
+            stored = _flatten(source, folder, users, held)
+            admit(folder)
+        return stored.image, [str(folder.with_name(name) / "root") for name in (folder.name, *stored.under)]
 
 
-def as_a_layer(files: str, workdir: str) -> Path | None:
-    """A cached root that has a large folder's files in the work folder, so that workspaces can share them."""
+def _flatten(source: str, folder: Path, users: Users, held: ExitStack) -> _Flattened:
+    image, failure = in_engine(source), f"{source} could not be unpacked"
+    folder.mkdir()
+    container = ask_engine(failure, "create", "--network=none", image.id, "true").strip()
+    with tempfile.TemporaryFile(dir=folder) as archive:
+        try:
+            subprocess.run([engine(), "export", container], stdout=archive, check=True)
+        finally:
+            ask_engine(failure, "rm", container)
+        _extract(archive, folder / "root", users, failure)
+    layers = json.loads(ask_engine(failure, "image", "inspect", "--format={{json .RootFS.Layers}}", image.id))
+    with _alone_with(digest(layers[:1])):  # or related images that come together would miss each other
+        under = _nearest(folder, layers)
+        if under and _holds_all(folder.parent, under, held):
+            roots = [folder.with_name(name) / "root" for name in (folder.name, *under)]
+            with as_owner(folder) as prefix:
+                command = [*prefix, sys.executable, "-IS", thinning.__file__, *map(str, roots)]
+                if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                    raise UsageError(f"{failure}: {one_line(done.stderr)[-300:]}")
+        else:
+            under = {}
+        replace_file(folder / "image.json", json.dumps(stored := _Flattened(image, layers, under)).encode())
+    return stored
+
+
+def _nearest(folder: Path, layers: list[str]) -> dict[str, str]:
+    """Choose the entries for a new image to lie over: the one with most layers in common, and its own."""
+    best, chosen = (0, 0), {}
+    for other in folder.parent.glob(f"*{folder.name[-2:]}"):  # those that were made with the same ids
+        if (found := _stored(other)) and len(found.under) < _MOST_LAYERS:
+            rank = len([*takewhile(bool, map(eq, layers, found.layers))]), -len(found.under)
+            if rank > best:
+                best, chosen = rank, {other.name: found.image.id} | found.under
+    return chosen
+
+
+def as_a_layer(files: str, workdir: str, held: ExitStack) -> Path | None:
+    """Give a cached root that has a large folder's files in the work folder, for workspaces to share."""
     stamps = _stamps_of(files)
     if sum(size + _COST_OF_A_FILE for *_, size in stamps) < _LARGE:
         return None  # copied, since the folders of a layer cannot be renamed
@@ -139,12 +196,14 @@ def as_a_layer(files: str, workdir: str) -> Path | None:
         user_namespace() as users,
         _alone_with(f"{digest(stamps, workdir)}-{users.is_ranged + users.from_root}") as folder,
     ):
+        held.enter_context(hold(folder))
         if not (folder / "whole").exists():
             folder.mkdir(exist_ok=True)
             with tempfile.TemporaryFile(dir=folder) as archive:
                 archives.pack(files, workdir, archive)
                 _extract(archive, folder / "root", users, f"{files} could not be copied")
             (folder / "whole").touch()
+            admit(folder)
         return folder / "root"
 
 

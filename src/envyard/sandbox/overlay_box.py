@@ -7,13 +7,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from pathlib import Path
 from typing import IO, Any, Self
 
 from envyard.sandbox import machine, network
-from envyard.sandbox.box import Box, Command, own_folder
+from envyard.sandbox.box import Box, Command, Settings, own_folder
 from envyard.sandbox.images import as_a_layer, flattened
 from envyard.sandbox.keeper import wire
 from envyard.sandbox.keeper.wire import Change, Layer
@@ -75,19 +75,23 @@ class OverlayBox(Box):
     _view = pid = 0
     _is_connected = False
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._held = ExitStack()  # the entries of the cache that it lies on
+
     async def start(self) -> None:
         if sys.platform != "linux":
             raise Unavailable("this is not Linux")
         settings, self._turn, self._slirp = self.settings, asyncio.Lock(), list[IO[bytes]]()
         if name := settings.image:
-            self.image, root = await in_background(lambda: flattened(name))
-            layers, visible = [Layer("/", str(root), [])], settings.visible
+            self.image, (top, *under) = await in_background(lambda: flattened(name, self._held))
+            layers, visible = [Layer("/", top, [], under)], settings.visible
         else:
             self.image, layers = await in_background(lambda: machine.layers(settings.hidden))
             if (files := settings.files) and not f"{files[1]}/".startswith(
                 tuple(f"{each.point}/" for each in layers)
             ):
-                shared = await in_background(lambda: as_a_layer(*files))
+                shared = await in_background(lambda: as_a_layer(*files, self._held))
                 layers[0], self.has_its_files = Layer("/", str(shared) if shared else None, []), bool(shared)
             visible = [*machine.PUBLIC_SETTINGS, *settings.visible]
         hidden = [path for shown in visible for path in machine.as_shown(settings.hidden, shown)]
@@ -151,13 +155,14 @@ class OverlayBox(Box):
 
     async def close(self) -> None:
         if not self._sock:
+            self._held.close()
             return
         network.disconnect(self._slirp)
         if self._view:
             with suppress(InfraError):
                 await self._ask("close")
             return
-        with self._sock, suppress(OSError, InfraError):
+        with self._held, self._sock, suppress(OSError, InfraError):
             self._sock.shutdown(socket.SHUT_WR)
             async with self._turn:
                 await self._until_readable()  # as it is once the keeper has removed the files, and left

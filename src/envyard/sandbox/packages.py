@@ -9,6 +9,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from envyard.sandbox.cache import admit, hold_for_good
 from envyard.util.errors import UsageError
 from envyard.util.files import cache_dir, writing_to
 from envyard.util.plain import digest
@@ -61,6 +62,7 @@ def _install(requirements: list[str]) -> Path:
         raise UsageError(f'packages must be requirements, such as "pandas==2.0.3", but has {bad[0]!r}.')
     python = os.path.realpath(sys.executable)
     folder = cache_dir() / "packages" / digest(requirements, python)
+    hold_for_good(folder)
     with writing_to(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with open(f"{folder}.lock", "w") as lock:
@@ -73,6 +75,7 @@ def _install(requirements: list[str]) -> Path:
                 failure = "The code grader's packages could not be installed"
                 run_uv(failure, folder.parent, "pip", "install", *flags, "--", *requirements)
                 partial.rename(folder)
+                admit(folder)
     return folder
 
 

@@ -87,8 +87,7 @@ def _move_in(plan: Plan, users: int) -> int:
         linux.enter(users)
     call("unshare", NEW_MOUNTS)
     mount(b"none", b"/", linux.ALL_PRIVATE)
-    sources = [layer.source or os.devnull for layer in plan.layers]
-    mounts.set_stage(plan.disk, sources + plan.visible, plan.first_id or 0)
+    mounts.set_stage(plan.disk, plan.layers, plan.visible, plan.first_id or 0)
     if plan.first_id is not None:  # only the host's root could reach all of those
         linux.enter(users)
         os.setgroups([])

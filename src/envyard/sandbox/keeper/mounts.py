@@ -1,6 +1,7 @@
 """A workspace's file system. Paths here are relative to the stage, a tmpfs that only the keeper sees.
 
 source/N   a folder or a file of the host's, read-only
+under/N/M  the folders that layer N lies over
 mask/N     lies over layer N, and leaves out what is masked
 disk/NAME  this keeper's upper folders, beside those of other keepers
 raw/VIEW   the overlays of one view
@@ -9,7 +10,6 @@ root/VIEW  the same, with devices and visible paths: what its processes see
 
 import os
 import stat
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from envyard.sandbox.jobs.linux import NO_PROGRAMS, NO_SETUID_OR_DEVICES, READ_ONLY, mount
@@ -33,10 +33,14 @@ _BARE_FILES = {
 }
 
 
-def set_stage(disk: str, sources: Sequence[str], owner: int) -> None:
+def set_stage(disk: str, layers: list[Layer], visible: list[str], owner: int) -> None:
     """Bring what is needed of the host into the stage, and go there."""
     with ExitStack() as stack:
+        sources = [*(layer.source or os.devnull for layer in layers), *visible]
         places = {"disk": disk} | {f"source/{number}": path for number, path in enumerate(sources)}
+        places |= {
+            f"under/{n}/{at}": path for n, each in enumerate(layers) for at, path in enumerate(each.under)
+        }
         fds = {name: stack.enter_context(open_path(path)) for name, path in places.items()}
         mount(b"tmpfs", _STAGE.encode(), 0, b"mode=755,uid=%d,gid=%d" % (owner, owner))
         os.chdir(_STAGE)
@@ -80,7 +84,9 @@ def overlay(raw: str, layers: list[Layer], marked: str | None, storage: str | No
     uppers: dict[str, str] = {}
     for number, layer in enumerate(layers):
         lowers = ([f"{marked}/{number}"] if marked else []) + [f"mask/{number}"]
-        options = "userxattr,lowerdir=" + ":".join(lowers + ([f"source/{number}"] if layer.source else []))
+        lowers += [f"source/{number}"] if layer.source else []
+        lowers += [f"under/{number}/{at}" for at in range(len(layer.under))]
+        options = "userxattr,lowerdir=" + ":".join(lowers)
         if storage:
             os.makedirs(upper := f"{storage}/{number}")
             os.mkdir(f"{upper}.work")

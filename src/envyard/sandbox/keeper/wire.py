@@ -12,6 +12,7 @@ class Layer(NamedTuple):
     point: str
     source: str | None  # None for an empty one
     masked: list[str]  # what is left out, relative to `source`
+    under: Sequence[str] = ()  # further folders of the host's, from the top, that `source` lies over
 
 
 class Change(NamedTuple):
