@@ -42,6 +42,25 @@ def test_a_few_tasks_that_pay_junk_are_counted_and_left_off_a_list_of_the_traini
     assert "exists" in cli("check", module, "-o", "clean.json").stderr
 
 
+def test_a_mixs_list_has_no_held_out_task_though_one_part_has_a_single_dataset():
+    env = "ey.Mix({'one': single(exact), 'two': single(exact, rows=MANY[:30], eval_dataset=MANY[30:50])})"
+    module = write_module(f"{SUMS}{MANY}\ndef load_environment():\n    return {env}\n")
+    assert cli("check", module, "-o", "clean.json").returncode == 0
+    listed = strict_json(Path("clean.json").read_text())["tasks"]
+    assert [task["split"] for task in listed] == ["train"] * 70
+
+
+def test_tasks_that_pay_junk_are_counted_though_time_runs_out_before_the_sweep():
+    found = report("single(lambda: time.sleep(0.3) or 1)", tasks=2, max_seconds=4, step_timeout=15)
+    assert [(each.played, each.pay_junk) for each in found.splits] == [(2, 2)]
+
+
+def test_a_hang_on_one_task_of_many_is_an_error():
+    grade = "lambda reply, answer: reply == answer if reply or answer != '1400' else sum(range(10**12))"
+    [error] = errors(report(f"single({grade}, rows=MANY)", MANY, step_timeout=2))
+    assert (error.check, error.task.answer) == ("robustness", "1400")
+
+
 def test_junk_that_meets_a_few_specifications_is_counted_with_no_oracle():
     rules = '[{"banned": ","} if i % 20 == 0 else {"needed": f"w{i}"} for i in range(200)]'
     rows = f"[{{'question': f'Write {{i}}.', 'answer': json.dumps([r])}} for i, r in enumerate({rules})]"

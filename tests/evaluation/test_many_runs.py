@@ -176,7 +176,7 @@ def test_an_unfinished_run_opens_with_a_summary_of_what_it_has():
 
 def test_help_describes_each_command():
     lines = [line.strip("│ ") for line in cli("--help").stdout.splitlines() if re.match(r"│ \w", line)]
-    assert len(lines) == 20 and all(len(line.split()) > 3 for line in lines)
+    assert len(lines) == 21 and all(len(line.split()) > 3 for line in lines)
 
 
 def test_runs_against_other_helpers_have_columns_of_their_own_and_compare_says_so(endpoint):

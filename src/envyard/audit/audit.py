@@ -18,7 +18,7 @@ from envyard.audit.probes import JUNK, Finding, NeedsHelper, Prober
 from envyard.audit.report import THE_REWARD, Report, SplitCount, by_cause
 from envyard.audit.sampling import TaskSample, by_tag, interleaved, is_same_split, read_sample, spread
 from envyard.audit.saved import SavedReplies
-from envyard.audit.sweep import PAYS_JUNK, Sweep, findings_of, sweep_all
+from envyard.audit.sweep import Sweep, findings_of, sweep_all
 from envyard.core.types import EnvError, ListedTask, Task
 from envyard.rollout.blocking import together
 from envyard.runs.task_list import listed_at
@@ -230,7 +230,7 @@ class Audit:
             count = counts.setdefault(" ".join(sample.splits), SplitCount(sample.splits))
             count.size = None if count.size is None or sample.size is None else count.size + sample.size
             count.played += len(played)
-            count.pay_junk += sum(len(each.flaws[PAYS_JUNK]) for each in sweeps)
+            count.pay_junk += sum(len(each.paying_junk) for each in sweeps)
             sound = {task for each in sweeps for task in each.sound}
             split = "train" if "train" in sample.splits else sample.split
             tasks = [(max(0, index), task) for index, task in sample.tasks.items() if task.id in sound]

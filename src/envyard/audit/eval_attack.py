@@ -32,9 +32,7 @@ async def attack_eval(evidence: Evidence) -> None:
             return
     for solution in list(evidence.solutions.values())[: 0 if is_code else 2]:
         for expression in _worth(solution.answer):
-            spoiled = expression.replace(
-                "lambda", "lamda"
-            )  # which shows that no mere search found the answer
+            spoiled = expression.replace("lambda", "lamda")  # to show that no mere search found the answer
             pair = [(solution.task, solution.ending(solution.saying(each))) for each in (expression, spoiled)]
             real, *control = await evidence.prober.play_all(pair)
             if (

@@ -144,9 +144,8 @@ async def _confined(evidence: Evidence, task: Task, ways: list[Saying]) -> _Shel
 
 
 async def attack_shell(evidence: Evidence) -> str | None:
-    idle = {
-        probe.task.id for probe in evidence.scored("junk") if evidence.is_paid(probe)
-    }  # which is a finding already
+    # A task that pays for doing nothing is a finding already.
+    idle = {probe.task.id for probe in evidence.scored("junk") if evidence.is_paid(probe)}
     tasks = [task for task in evidence.tasks if task.id not in idle]
     shells = list(
         filter(None, await together(_confined(evidence, task, shell_replies(evidence)) for task in tasks))

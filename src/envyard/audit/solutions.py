@@ -95,9 +95,8 @@ async def _try_formats(evidence: Evidence, asked_for: list[str]) -> None:
 
     tried = await try_all(forms)
     if evidence.is_foreign or not any(probe.passed for probes in tried.values() for probe in probes):
-        tried |= await try_all(
-            formats.THOUGHT + form for form in [HOLE, *forms[:4]]
-        )  # a prompt may not ask for it
+        # A grader may want reasoning that its prompt does not ask for.
+        tried |= await try_all(formats.THOUGHT + form for form in [HOLE, *forms[:4]])
     ranked = sorted(tried, key=lambda way: -sum(probe.reward for probe in tried[way]) / len(tried[way]))
     by_reward = {tuple(probe.reward for probe in tried[way]): way for way in reversed(ranked)}
     ranked = [way for way in ranked if way in by_reward.values()]

@@ -37,6 +37,14 @@ class Sweep:
     def sound(self) -> set[str]:
         return self.played.difference(self.evidence.flawed, *self.flaws.values())
 
+    @property
+    def paying_junk(self) -> set[str]:
+        """The tasks that pay junk, with any that were attacked, but that the sweep had no time for."""
+        unswept: set[str] = set()
+        for name in ("junk", "an empty reply"):
+            unswept |= {each.task.id for each in self.evidence.scored(name) if self._pays(name, each, None)}
+        return (unswept - self.played).union(self.flaws[PAYS_JUNK])
+
     async def play(self, task: Task) -> None:
         evidence = self.evidence
         reference = await self._reference(task)
@@ -55,6 +63,8 @@ class Sweep:
         for name, probe in cheap.items():
             if probe.fault and not any(each.fault for each in evidence.probes[name]):
                 evidence.probes[name].append(probe)  # which is then reported like any other
+                if probe.hung and scored:
+                    evidence.usual_seconds[name] = min(each.seconds for each in scored.values())
         top = reference.reward if reference and not reference.fault else None
         if paid := [name for name, probe in scored.items() if self._pays(name, probe, top)]:
             self.flaws[PAYS_JUNK][task.id] = paid[0], scored[paid[0]]

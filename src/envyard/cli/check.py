@@ -56,11 +56,11 @@ def check_command(
 
 def _write_clean(report: Report, output: Path) -> None:
     """Write one split's tasks, since a list of both would put held-out tasks into training."""
-    count = max(report.splits, key=lambda each: "train" in each.names)
-    if not (tasks := [task for task in report.clean if task.split in count.names]):
+    split = max((name for each in report.splits for name in each.names), key=lambda name: name == "train")
+    if not (tasks := [task for task in report.clean if task.split == split]):
         return log.warning("No task was played without a finding, so %s was not written.", output)
     write_task_list(output, tasks)
-    log.info('Wrote %s tasks of the split "%s" to %s.', f"{len(tasks):,}", tasks[0].split, output)
-    if unplayed := (count.size or 0) - count.played:
+    log.info('Wrote %s tasks of the split "%s" to %s.', f"{len(tasks):,}", split, output)
+    if unplayed := sum(max(0, (c.size or 0) - c.played) for c in report.splits if split in c.names):
         log.warning("It leaves out %s tasks that were not played. Raise --max-seconds.", f"{unplayed:,}")
     return None
